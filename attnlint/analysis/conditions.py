@@ -20,17 +20,19 @@ _OPTION_STEPS = 64
 
 
 def truth(value: Value, facts: Facts, depth: int = 0) -> bool | None:
-    if isinstance(value, Const):
+    if type(value) is Const:
         return bool(value.value)
     if (known := facts.get(value)) is not None:
         return known
-    if isinstance(value, Choice):
+    if type(value) is Choice:
         return _choice_truth(value, facts, depth + 1) if depth < _NESTING_LIMIT else None
     if value.op == "not" and value.source:
         inner = truth(value.source, facts, depth)
         return None if inner is None else not inner
     if value.op == "is_none" and value.source:
         return False if facts.get(value.source) else None
+    if not value.structured:
+        return None
     if isinstance(value, Items):
         return bool(value.operands) if value.complete else None
     if isinstance(value, Table):
@@ -58,11 +60,11 @@ def assuming(facts: Facts, value: Value, outcome: bool) -> dict[Value, bool]:
     pending = [(value, outcome)]
     while pending:
         value, outcome = pending.pop()
-        if isinstance(value, Const) or value in result:
+        if type(value) is Const or value in result:
             continue
         if value.op == "not" and value.source:
             pending.append((value.source, not outcome))
-        elif isinstance(value, Choice) and (taken := _only_arm(value, outcome, result)) is not None:
+        elif type(value) is Choice and (taken := _only_arm(value, outcome, result)) is not None:
             pending += [(value.then if taken else value.otherwise, outcome)]
             pending += [(value.condition, taken)]
         else:
@@ -80,7 +82,7 @@ def _only_arm(choice: Choice, outcome: bool, facts: Facts) -> bool | None:
 
 
 def narrowed(value: Value, facts: Facts) -> Value:
-    while isinstance(value, Choice) and (taken := truth(value.condition, facts)) is not None:
+    while type(value) is Choice and (taken := truth(value.condition, facts)) is not None:
         value = value.then if taken else value.otherwise
     return value
 
@@ -105,13 +107,13 @@ def options(value: Value, facts: Facts) -> dict[Value, Facts]:
 
 
 def is_none(value: Value | None) -> bool:
-    return isinstance(value, Const) and value.value is None
+    return type(value) is Const and value.value is None
 
 
 def constant(value: Value | None, kind: Any = object) -> Any:
     """The Python value of a constant of this type, else None."""
-    return value.value if isinstance(value, Const) and isinstance(value.value, kind) else None
+    return value.value if type(value) is Const and isinstance(value.value, kind) else None
 
 
 def integer(value: Value | None) -> int | None:
-    return value.value if isinstance(value, Const) and type(value.value) is int else None
+    return value.value if type(value) is Const and type(value.value) is int else None

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from operator import attrgetter
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
 
 
 _FIRST_OPERANDS = ("input", "x", "tensor", "src")
+_VALUE = attrgetter("value")
 
 
 class Operand(NamedTuple):
@@ -40,7 +42,7 @@ class Arguments(NamedTuple):
 
     @classmethod
     def of(cls, *values: Value) -> Arguments:
-        return cls([Operand(value) for value in values])
+        return cls(list(map(Operand, values)))
 
     def operands(self) -> list[Operand]:
         return [*self.positional, *self.keywords.values()]
@@ -54,11 +56,14 @@ class Arguments(NamedTuple):
         return None
 
     def get(self, index: int | None, *names: str) -> Value | None:
-        operand = self.operand(index, *names)
+        if index is not None and index < len(self.positional):
+            return self.positional[index].value
+        operand = self.operand(None, *names) if self.keywords else None
         return operand.value if operand else None
 
     def after(self, first: Operand) -> Arguments:
-        return Arguments([first, *self.positional], *self[1:])
+        positional, keywords, more_positional, more_keywords = self
+        return Arguments([first, *positional], keywords, more_positional, more_keywords)
 
     def by_name(self, parameters: Sequence[str]) -> dict[str, Operand]:
         return {**dict(zip(parameters, self.positional, strict=False)), **self.keywords}
@@ -93,6 +98,9 @@ class Value:
 
     op = ""
     arguments = Arguments()
+    source: Value | None = None
+    """The first operand: the receiver of a method, or the input of a function."""
+    _inputs: Sequence[Value] = ()
     node: cst.CSTNode
     frame: Frame
     guard = Guard()
@@ -111,14 +119,17 @@ class Value:
         """Whether it is a setting or a weight. Imports and definitions belong to no frame."""
         return hasattr(self, "frame") and self.frame.constructing
 
-    @property
-    def source(self) -> Value | None:
-        """The first operand: the receiver of a method, or the input of a function."""
-        positional = self.arguments.positional
-        return positional[0].value if positional else self.arguments.get(None, *_FIRST_OPERANDS)
+    def derive(self, op: str, arguments: Arguments) -> None:
+        """Say how the value was made."""
+        self.op, self.arguments = op, arguments
+        positional, keywords = arguments.positional, arguments.keywords
+        inputs = self._inputs = list(map(_VALUE, positional))
+        if keywords:
+            inputs += map(_VALUE, keywords.values())
+        self.source = inputs[0] if positional else arguments.get(None, *_FIRST_OPERANDS)
 
-    def inputs(self) -> list[Value]:
-        return [operand.value for operand in self.arguments.operands()]
+    def inputs(self) -> Sequence[Value]:
+        return self._inputs
 
     def names(self) -> Iterator[str]:
         return (binding.name for binding in self.bindings)
@@ -172,8 +183,7 @@ class Operation(Value):
     in_place = False
 
     def __init__(self, op: str, arguments: Arguments) -> None:
-        self.op = op
-        self.arguments = arguments
+        self.derive(op, arguments)
 
     def names(self) -> Iterator[str]:
         if self.name:
@@ -251,7 +261,7 @@ class Items(Value):
         self.kind = kind
 
     def inputs(self) -> list[Value]:
-        return [operand.value for operand in self.operands]
+        return list(map(_VALUE, self.operands))
 
 
 class Table(Value):
@@ -333,7 +343,7 @@ class Class(Value):
         self.definition = definition
         self.nested = nested
         self.namespace: dict[str, Value | None] = {}
-        self.bases: list[Value] | None = None
+        self.bases: Sequence[Value] | None = None
         self.lineage: list[Value] | None = None
 
 

@@ -45,4 +45,4 @@ def is_under_test_of(call: Value, *subjects: str | Value) -> bool:
 
 
 def _parts(test: Value) -> list[Value]:
-    return [test.condition, *test.inputs()] if isinstance(test, Choice) else test.inputs()
+    return [test.condition, *test.inputs()] if isinstance(test, Choice) else [*test.inputs()]

@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import libcst as cst
@@ -88,7 +88,7 @@ class Holdings:
             self._held[value] = frozenset(own).union(*map(self.held, parts))
         return self._held[value]
 
-    def _own_and_parts(self, value: Value) -> tuple[list[Subject], list[Value]]:
+    def _own_and_parts(self, value: Value) -> tuple[list[Subject], Sequence[Value]]:
         if isinstance(value, Method):
             return [], [value.receiver]
         if isinstance(value, Partial):

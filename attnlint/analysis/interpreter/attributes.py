@@ -6,6 +6,7 @@ import re
 from attnlint.analysis.conditions import is_none
 from attnlint.analysis.graph import (
     Arguments,
+    Choice,
     Class,
     Const,
     External,
@@ -43,16 +44,16 @@ _TRANSPOSES = {"T": ("t",), "mT": ("transpose", -2, -1)}
 
 
 def attribute(m: Machine, receiver: Operand, name: str) -> Value:
-    def look_up(value: Value) -> Value:
-        known = (_known_attribute if value.structured else annotated_mask)(m, value, name)
-        return m.current(known or _opaque(m, Operand(value, receiver.node), name))
-
-    return m.for_options(receiver.value, look_up)
+    value, node = receiver
+    if type(value) is Choice and value.structured:
+        return m.for_options(value, lambda option: attribute(m, Operand(option, node), name))
+    known = (_known_attribute if value.structured else annotated_mask)(m, value, name)
+    return m.current(known or _opaque(m, receiver, name))
 
 
 def annotated_mask(m: Machine, value: Value, name: str) -> Value | None:
     """A property or method for a mask, of the class that a parameter is annotated with."""
-    if not isinstance(value, Input) or m.frame.constructing or not _NAMES_A_MASK.search(name):
+    if type(value) is not Input or m.frame.constructing or not _NAMES_A_MASK.search(name):
         return None
     cls = m.global_value(value.frame.definition.outline, value.annotation.strip("\"'"))
     member = classes.member(m, cls, name) if isinstance(cls, Class) else None
@@ -69,19 +70,20 @@ def _opaque(m: Machine, receiver: Operand, name: str) -> Value:
         operands = [receiver, *(Operand(m.const(axis)) for axis in axes)]
         return m.record(Operation(str(op), Arguments(operands)))
 
-    def make() -> Value:
-        value = m.record(Operation("attr", Arguments([receiver])))
-        value.name = name
-        return value
-
     changes = name == "shape" or (name == "training" and m.frame.constructing)
-    return make() if changes else m.once((receiver.value, name), make)
+    if not changes and (known := m.memo.get((receiver.value, name))):
+        return known
+    value = m.record(Operation("attr", Arguments([receiver])))
+    value.name = name
+    if not changes:
+        m.memo[receiver.value, name] = value
+    return value
 
 
 def _known_attribute(m: Machine, value: Value, name: str) -> Value | None:
-    if isinstance(value, Instance):
+    if type(value) is Instance:
         return _instance_attribute(m, value, name)
-    if isinstance(value, External):
+    if type(value) is External:
         dotted = canonical(f"{value.name}.{name}")
         if dotted in _CONSTANTS:
             return m.const(_CONSTANTS[dotted])
@@ -139,7 +141,7 @@ def _instance_attribute(m: Machine, instance: Instance, name: str) -> Value | No
         found = _bound(m, inherited, instance, cls)
     if found is None:
         found = _provided_attribute(m, instance, name)
-    if cls and not m.frame.constructing and (found is None or isinstance(found, Const)):
+    if cls and not m.frame.constructing and (found is None or type(found) is Const):
         return _set_elsewhere(m, instance, cls, name, found) or found
     return found
 

@@ -7,6 +7,7 @@ import libcst as cst
 from attnlint.analysis.conditions import constant
 from attnlint.analysis.graph import (
     Arguments,
+    Choice,
     Class,
     External,
     Frame,
@@ -53,17 +54,19 @@ _ATTENTION_TYPE = re.compile(r"\b(?:MultiheadAttention|Transformer(?:(?:En|De)co
 
 def call(m: Machine, callee: Value, arguments: Arguments, starting: bool = False) -> Value:
     """With `starting`, parameters that are not given become `Input`s."""
-    return m.for_options(callee, lambda option: _call_option(m, option, arguments, starting))
-
-
-def _call_option(m: Machine, callee: Value, arguments: Arguments, starting: bool) -> Value:
-    if not starting:
+    if type(callee) is Choice and callee.structured:
+        return m.for_options(callee, lambda option: call(m, option, arguments, starting))
+    if m.run.trace is not None and not starting:
         m.sight(m.node, callee, arguments)
-    if isinstance(callee, Function):
+    if type(callee) is External:
+        return call_external(m, callee, arguments)
+    if type(callee) is Instance:
+        return _call_instance(m, callee, arguments, starting)
+    if type(callee) is Function:
         if callee.name in INITIALISERS:  # a project's own copy of `trunc_normal_`
             return tensor_operation(m, callee.name, arguments, callee)
         return _enter(m, callee, arguments, starting)
-    if isinstance(callee, Partial):
+    if type(callee) is Partial:
         merged = Arguments(
             [*callee.given.positional, *arguments.positional],
             {**callee.given.keywords, **arguments.keywords},
@@ -71,10 +74,6 @@ def _call_option(m: Machine, callee: Value, arguments: Arguments, starting: bool
             callee.given.more_keywords or arguments.more_keywords,
         )
         return call(m, callee.function, merged, starting)
-    if isinstance(callee, External):
-        return call_external(m, callee, arguments)
-    if isinstance(callee, Instance):
-        return _call_instance(m, callee, arguments, starting)
     if isinstance(callee, Class):
         return _instantiate(m, callee, arguments, starting)
     if isinstance(callee, Method):
@@ -83,26 +82,25 @@ def _call_option(m: Machine, callee: Value, arguments: Arguments, starting: bool
 
 
 def call_method(m: Machine, receiver: Operand, name: str, arguments: Arguments) -> Value:
-    def on(value: Value) -> Value:
-        operand = Operand(value, receiver.node)
-        if name == "register_forward_hook" and (hook := arguments.get(0, "hook")):
-            output = m.unknown()
-            call(m, hook, Arguments.of(value, m.unknown(), output))
-            return m.operation("forward_hook", value, hook, output)
-        if value.structured and not value.exposes:
-            found = attribute(m, operand, name)
-            if found.op != "attr" or not isinstance(value, Weight):
-                return call(m, found, arguments)
-        elif (value, name) in m.memo and m.memo[value, name].structured:
-            return call(m, m.memo[value, name], arguments)
-        elif method := annotated_mask(m, value, name):
-            return call(m, method, arguments)
-        elif name == "update":  # of a batch or a config that comes from elsewhere
-            for key, entry in table_from(m, arguments).entries.items():
-                store(m, value, Operand(m.const(key)), Operand(entry))
-        return tensor_operation(m, name, arguments.after(operand), None)
-
-    return m.for_options(receiver.value, on)
+    value, node = receiver
+    if type(value) is Choice and value.structured:
+        return m.for_options(value, lambda o: call_method(m, Operand(o, node), name, arguments))
+    if name == "register_forward_hook" and (hook := arguments.get(0, "hook")):
+        output = m.unknown()
+        call(m, hook, Arguments.of(value, m.unknown(), output))
+        return m.operation("forward_hook", value, hook, output)
+    if value.structured and not value.exposes:
+        found = attribute(m, receiver, name)
+        if found.op != "attr" or not isinstance(value, Weight):
+            return call(m, found, arguments)
+    elif (stored := m.memo.get((value, name))) and stored.structured:
+        return call(m, stored, arguments)
+    elif type(value) is Input and (method := annotated_mask(m, value, name)):
+        return call(m, method, arguments)
+    elif name == "update":  # of a batch or a config that comes from elsewhere
+        for key, entry in table_from(m, arguments).entries.items():
+            store(m, value, Operand(m.const(key)), Operand(entry))
+    return tensor_operation(m, name, arguments.after(receiver), None)
 
 
 def _call_provided(m: Machine, receiver: Value, name: str, arguments: Arguments) -> Value:
@@ -190,7 +188,7 @@ def _fill_fields(
 def _enter(m: Machine, function: Function, arguments: Arguments, starting: bool) -> Value:
     caller = m.frame
     receiver = arguments.get(0) if function.owner else None
-    recursive = any(f.function is function and f.receiver is receiver for f in caller.stack())
+    recursive = _is_running(caller, function, receiver)
     distance = 0 if starting else side_depth(m, function, arguments)
     syntax = None if recursive or distance is None else _syntax(m, function)
     if syntax is None or distance is None:
@@ -210,7 +208,7 @@ def _enter(m: Machine, function: Function, arguments: Arguments, starting: bool)
     )
     m.run.frames.append(frame)
     _bind(m, syntax.params, arguments, starting)
-    if isinstance(syntax, cst.Lambda):
+    if type(syntax) is cst.Lambda:
         frame.returns.append((guard, Operand(m.evaluate(syntax.body), syntax.body)))
     elif m.execute(syntax.body):
         frame.returns.append((m.guard, Operand(m.const(None))))
@@ -221,6 +219,12 @@ def _enter(m: Machine, function: Function, arguments: Arguments, starting: bool)
     frame.result = frame.result or (m.join(outcomes) if outcomes else m.unknown())
     m.frame, m.node = caller, node
     return frame.result
+
+
+def _is_running(frame: Frame | None, function: Function, receiver: Value | None) -> bool:
+    while frame and (frame.function is not function or frame.receiver is not receiver):
+        frame = frame.caller
+    return frame is not None
 
 
 def _syntax(m: Machine, function: Function) -> cst.FunctionDef | cst.Lambda | None:
@@ -247,7 +251,7 @@ def _bind(m: Machine, parameters: cst.Parameters, arguments: Arguments, starting
             value = m.evaluate(parameter.default)
         m.name(value, name, parameter)
         variables[name] = value
-    if isinstance(parameters.star_arg, cst.Param):
+    if type(parameters.star_arg) is cst.Param:
         rest = [operand.value for operand in arguments.positional[len(ordered) :]]
         whole = not (starting or arguments.more_positional)
         variables[parameters.star_arg.name.value] = m.items(rest, whole, "tuple")

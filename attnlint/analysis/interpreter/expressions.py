@@ -1,6 +1,5 @@
 """Evaluating expressions."""
 
-import builtins
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -10,6 +9,7 @@ from attnlint.analysis.conditions import integer
 from attnlint.analysis.graph import (
     Arguments,
     Choice,
+    Deferred,
     External,
     Frame,
     Function,
@@ -23,7 +23,11 @@ from attnlint.analysis.interpreter import containers
 from attnlint.analysis.interpreter.attributes import attribute
 from attnlint.analysis.interpreter.calls import call_method
 from attnlint.analysis.interpreter.machine import Machine
-from attnlint.analysis.interpreter.namespaces import imported_by_class_header, resolved
+from attnlint.analysis.interpreter.namespaces import (
+    BUILTINS,
+    global_value,
+    imported_by_class_header,
+)
 from attnlint.analysis.interpreter.operators import apply_operator, negate, test_is_none
 
 OPERATORS = {
@@ -54,18 +58,18 @@ OPERATORS = {
 _KEYWORDS = {"None": None, "True": True, "False": False}
 
 
-def evaluate_unread(m: Machine, node: cst.BaseExpression) -> Value:
-    """Evaluate where merely holding attention weights does not count as looking at them."""
+def evaluate(m: Machine, node: cst.BaseExpression, reads: bool = True) -> Value:
+    """`reads` is false where merely holding attention weights does not count as looking at them."""
     outer, m.node = m.node, node
     value = _EVALUATORS.get(type(node), _unsupported)(m, node)
     if m.run.trace is not None:
         m.sight(node, value)
     m.node = outer
-    return value
+    return m.read(value) if value.exposes and reads else value
 
 
 def _operand(m: Machine, node: cst.BaseExpression) -> Operand:
-    return Operand(m.evaluate(node), node)
+    return Operand(evaluate(m, node), node)
 
 
 def _unsupported(m: Machine, node: cst.BaseExpression) -> Value:
@@ -77,27 +81,21 @@ def _name(m: Machine, node: cst.Name) -> Value:
     name = node.value
     frame: Frame | None = m.frame
     while frame:
-        if name in frame.variables:
-            return m.current(resolved(frame.variables[name]))
+        if found := frame.variables.get(name):
+            return m.current(found.resolve() if type(found) is Deferred else found)
         frame = frame.enclosing
     if name in _KEYWORDS:
         return m.const(_KEYWORDS[name])
     definition = m.frame.definition
     if definition.kind == "class" and definition.name == name:
         return imported_by_class_header(m, definition, name) or m.unknown()
-    if found := m.global_value(definition.outline, name):
+    if found := global_value(m, definition.outline, name):
         return m.current(found)
-    if hasattr(builtins, name):
+    if name in BUILTINS:
         return m.once(f"builtins.{name}", lambda: External(f"builtins.{name}"))
     value = m.once((definition.outline, name, "undefined"), m.unknown)
     m.name(value, name, node)
     return value
-
-
-def _literal(m: Machine, node: cst.Integer | cst.Float | cst.SimpleString) -> Value:
-    if isinstance(node, cst.SimpleString):
-        return m.const(node.raw_value)
-    return m.const(int(node.value, 0) if isinstance(node, cst.Integer) else float(node.value))
 
 
 def _formatted(m: Machine, node: cst.FormattedString | cst.ConcatenatedString) -> Value:
@@ -108,10 +106,11 @@ def _formatted(m: Machine, node: cst.FormattedString | cst.ConcatenatedString) -
 
 
 def _call(m: Machine, node: cst.Call) -> Value:
-    if isinstance(node.func, cst.Attribute):
-        receiver = _operand(m, node.func.value)
-        return call_method(m, receiver, node.func.attr.value, _arguments(m, node.args))
-    return m.call(m.evaluate(node.func), _arguments(m, node.args))
+    callee = node.func
+    if type(callee) is cst.Attribute:
+        receiver = _operand(m, callee.value)
+        return call_method(m, receiver, callee.attr.value, _arguments(m, node.args))
+    return m.call(evaluate(m, callee), _arguments(m, node.args))
 
 
 def _arguments(m: Machine, nodes: Sequence[cst.Arg]) -> Arguments:
@@ -119,7 +118,7 @@ def _arguments(m: Machine, nodes: Sequence[cst.Arg]) -> Arguments:
     keywords: dict[str, Operand] = {}
     more_positional = more_keywords = False
     for node in nodes:
-        operand = _operand(m, node.value)
+        operand = Operand(evaluate(m, node.value), node.value)
         if node.keyword:
             keywords[node.keyword.value] = operand
         elif node.star == "**":
@@ -142,9 +141,9 @@ def index_of(m: Machine, node: cst.Subscript) -> Operand:
     parts = []
     for element in node.slice:
         part = element.slice
-        if isinstance(part, cst.Index):
+        if type(part) is cst.Index:
             parts.append(Operand(m.unknown(), None) if part.star else _operand(m, part.value))
-        elif isinstance(part, cst.Slice):
+        elif type(part) is cst.Slice:
             bounds = (part.lower, part.upper, part.step)
             values = [m.evaluate(bound) if bound else m.const(None) for bound in bounds]
             parts.append(Operand(m.operation("slice", *values)))
@@ -152,7 +151,7 @@ def index_of(m: Machine, node: cst.Subscript) -> Operand:
 
 
 def _subscript(m: Machine, node: cst.Subscript) -> Value:
-    container = Operand(evaluate_unread(m, node.value), node.value)
+    container = Operand(evaluate(m, node.value, reads=False), node.value)
     index = index_of(m, node)
     if integer(index.value) is None and index.value.op != "slice":
         m.read(container.value)
@@ -166,7 +165,7 @@ def _binary(m: Machine, node: cst.BinaryOperation) -> Value:
 
 def _unary(m: Machine, node: cst.UnaryOperation) -> Value:
     operand = _operand(m, node.expression)
-    if isinstance(node.operator, cst.Not):
+    if type(node.operator) is cst.Not:
         return negate(m, operand)
     op = OPERATORS.get(type(node.operator).__name__)
     return apply_operator(m, op, [operand]) if op else operand.value
@@ -228,7 +227,7 @@ def _sequence(m: Machine, node: cst.Tuple | cst.List | cst.Set) -> Value:
     complete = True
     for element in node.elements:
         operand = _operand(m, element.value)
-        if isinstance(element, cst.StarredElement):
+        if type(element) is cst.StarredElement:
             found, whole = containers.spliced(m, operand.value)
             operands += map(Operand, found)
             complete &= whole
@@ -318,7 +317,9 @@ _EVALUATORS: dict[type, Callable[[Machine, Any], Value]] = {
     cst.Attribute: lambda m, node: attribute(m, _operand(m, node.value), node.attr.value),
     cst.Call: _call,
     cst.Subscript: _subscript,
-    **dict.fromkeys((cst.Integer, cst.Float, cst.SimpleString), _literal),
+    cst.Integer: lambda m, node: m.const(int(node.value, 0)),
+    cst.Float: lambda m, node: m.const(float(node.value)),
+    cst.SimpleString: lambda m, node: m.const(node.raw_value),
     **dict.fromkeys((cst.FormattedString, cst.ConcatenatedString), _formatted),
     cst.Ellipsis: lambda m, _: m.const(...),
     cst.BinaryOperation: _binary,

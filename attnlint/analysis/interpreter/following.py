@@ -5,6 +5,7 @@ Side calls, such as an embedding or a mask helper, are followed while they are s
 """
 
 import re
+from collections.abc import Sequence
 
 from attnlint.analysis.graph import Arguments, Class, External, Function, Instance, Partial, Value
 from attnlint.analysis.interpreter.machine import Machine
@@ -50,7 +51,7 @@ def _is_main(m: Machine, value: Value, depth: int = 0) -> bool:
     if isinstance(value, Instance):
         if value.kind in ATTENTION_MODULES:
             return True
-        inner: list[Value] = [part for part in (value.cls, value.contents) if part]
+        inner: Sequence[Value] = [part for part in (value.cls, value.contents) if part]
     elif isinstance(value, Partial):
         inner = [value.function]
     else:

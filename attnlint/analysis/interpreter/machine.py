@@ -55,7 +55,7 @@ class Machine(ABC):
     def evaluate(self, node: cst.BaseExpression) -> Value: ...
 
     @abstractmethod
-    def execute(self, block: cst.CSTNode) -> bool:
+    def execute(self, node: cst.CSTNode) -> bool:
         """Run a statement or a suite. False if control never comes out of its end."""
 
     @abstractmethod
@@ -76,10 +76,11 @@ class Machine(ABC):
         return value
 
     def record(self, value: _V) -> _V:
-        self.run.values.append(self.place(value))
+        value.node, value.frame, value.guard = self.node, self.frame, self.guard
+        self.run.values.append(value)
         for operand in value.inputs():
-            if isinstance(operand.users, list):
-                operand.users.append(value)
+            if type(users := operand.users) is list:
+                users.append(value)
             else:
                 operand.users = [value]
         return value
@@ -88,7 +89,7 @@ class Machine(ABC):
         return self.place(Const(value))
 
     def operation(self, op: str, *values: Value) -> Operation:
-        return self.record(Operation(op, Arguments.of(*values)))
+        return self.record(Operation(op, Arguments(list(map(Operand, values)))))
 
     def unknown(self, *sources: Value) -> Operation:
         return self.operation("unknown", *sources)
@@ -99,13 +100,13 @@ class Machine(ABC):
         return result
 
     def items(self, values: Sequence[Value], complete: bool = True, kind: str = "list") -> Items:
-        return self.record(Items([Operand(value) for value in values], complete, kind))
+        return self.record(Items(list(map(Operand, values)), complete, kind))
 
     def once(self, key: Hashable, make: Callable[[], Value]) -> Value:
         """The same value for the same key, so that two tests of one setting go the same way."""
-        if key not in self.memo:
-            self.memo[key] = make()
-        return self.memo[key]
+        if (value := self.memo.get(key)) is None:
+            value = self.memo[key] = make()
+        return value
 
     def truth(self, value: Value) -> bool | None:
         return conditions.truth(value, self.guard.facts)
@@ -119,7 +120,7 @@ class Machine(ABC):
     def current(self, value: Value) -> Value:
         """What a stored value is on this path, after any changes in place."""
         value = (value.storage or value).latest or value
-        return conditions.narrowed(value, self.guard.facts)
+        return conditions.narrowed(value, self.guard.facts) if type(value) is Choice else value
 
     def choice(self, condition: Value, then: Value, otherwise: Value) -> Value:
         if then is otherwise or _same_constant(then, otherwise):
@@ -163,7 +164,7 @@ class Machine(ABC):
 
     def for_options(self, value: Value, action: Callable[[Value], Value]) -> Value:
         """Apply `action` to each thing that a choice can be, except None, which would raise."""
-        if not (isinstance(value, Choice) and value.structured):
+        if type(value) is not Choice or not value.structured:
             return action(value)
         guard, node = self.guard, self.node
         outcomes = []
@@ -196,9 +197,10 @@ class Machine(ABC):
             trace.append(Sighting(node, value, self.frame, self.guard, time, arguments))
 
     def name(self, value: Value, name: str, node: cst.CSTNode) -> None:
-        self.sight(node, value)
+        if self.run.trace is not None:
+            self.sight(node, value)
         if not value.structured or value.op:
-            value.bindings = [*value.bindings[:8], Binding(name, node, self.frame)]
+            value.bindings = (*value.bindings[:8], Binding(name, node, self.frame))
 
     def read(self, value: Value) -> Value:
         """Note that any attention weights in `value` are looked at here."""

@@ -16,6 +16,7 @@ from attnlint.analysis.vocabulary import STAR_IMPORT
 from attnlint.findings import FileError
 from attnlint.project.outline import Definition, Outline
 
+BUILTINS = frozenset(dir(builtins))
 _ALWAYS_OUTSIDE = frozenset({"torch", "einops", "numpy", "math", "typing", "copy", "functools"})
 _USUAL_NAMES = {"torch": "torch", "nn": "torch.nn", "F": "torch.nn.functional"}
 _SCRIPT_BLOCK = re.compile(r"(?:for|while|with|async)\b|if\s+__name__")
@@ -38,10 +39,11 @@ def global_value(m: Machine, outline: Outline, name: str) -> Value | None:
     if script and script.definition.outline is outline and name in script.variables:
         return resolved(script.variables[name])
     key = outline, name
-    if key not in m.memo:
+    if (value := m.memo.get(key)) is None:
         m.memo[key] = _MISSING  # ends an import cycle
-        m.memo[key] = _bound_in(m, outline, name) or _star_imported(m, outline, name) or _MISSING
-    return None if m.memo[key] is _MISSING else m.memo[key]
+        value = _bound_in(m, outline, name) or _star_imported(m, outline, name) or _MISSING
+        m.memo[key] = value
+    return None if value is _MISSING else value
 
 
 _MISSING = Value()
@@ -85,7 +87,7 @@ def imported_by_class_header(m: Machine, definition: Definition, name: str) -> V
 
 
 def _star_imported(m: Machine, outline: Outline, name: str) -> Value | None:
-    if hasattr(builtins, name):
+    if name in BUILTINS:
         return None
     outside = []
     stars = [s for d in reversed(outline.star_imports) for s in d.scan(STAR_IMPORT.findall)]

@@ -29,6 +29,7 @@ _FOLDS: dict[str, Callable[..., Any]] = {
     "in": lambda item, container: item in container,
     "is": operator.eq,
 }
+_FOLDABLE = (Const, Items)
 _LARGEST_FOLDED = 10**6
 
 
@@ -50,7 +51,7 @@ def fold(m: Machine, op: str, function: Callable[..., Any], given: Arguments) ->
     if isinstance(result, complex) or (type(result) is int and abs(result) > _LARGEST_FOLDED**3):
         return None
     folded = m.const(result)
-    folded.op, folded.arguments = op, given
+    folded.derive(op, given)
     return folded
 
 
@@ -67,12 +68,14 @@ def _python_value(value: Value) -> Any:
 
 def apply_operator(m: Machine, op: str, operands: Sequence[Operand]) -> Value:
     arguments = Arguments(operands)
-    values = [operand.value for operand in operands]
-    if any(value.structured for value in values) and (known := _on_structures(m, op, values)):
+    left, right = operands[0].value, operands[-1].value
+    has_structure = len(operands) == 2 and (left.structured or right.structured)
+    if has_structure and (known := _on_structures(m, op, left, right)):
         return known
-    if op in _FOLDS and (folded := fold(m, op, _FOLDS[op], arguments)):
+    may_fold = op in _FOLDS and type(left) in _FOLDABLE and type(right) in _FOLDABLE
+    if may_fold and (folded := fold(m, op, _FOLDS[op], arguments)):
         return folded
-    if op in ("eq", "in", "is") and _is_text(values[1]):
+    if op in ("eq", "in", "is") and _is_text(right):
         return _setting_test(m, op, arguments)
     return m.record(Operation(op, arguments))
 
@@ -94,10 +97,8 @@ def _setting_test(m: Machine, op: str, arguments: Arguments) -> Value:
     return m.test_arms(subject.value, test) if subject.value.structured else test(subject.value)
 
 
-def _on_structures(m: Machine, op: str, values: Sequence[Value]) -> Value | None:
-    if len(values) != 2:
-        return None
-    left, right = values
+def _on_structures(m: Machine, op: str, left: Value, right: Value) -> Value | None:
+    values = left, right
     if op == "add" and any(isinstance(value, Items) for value in values):
         if all(isinstance(value, Items) or is_pair(value) or is_shape(value) for value in values):
             (first, whole), (second, also_whole) = spliced(m, left), spliced(m, right)

@@ -3,8 +3,6 @@
 import re
 from collections.abc import Sequence
 
-import libcst as cst
-
 from attnlint.analysis.conditions import options
 from attnlint.analysis.graph import Arguments, Class, Frame, Function, Instance, Operand, Run, Value
 from attnlint.analysis.interpreter import calls, classes, expressions, namespaces, statements
@@ -23,24 +21,14 @@ _ONLY_IMPORTS = re.compile(r"(?:import|from)\b[^;]*")
 
 
 class _Interpreter(Machine):
-    def evaluate(self, node: cst.BaseExpression) -> Value:
-        value = expressions.evaluate_unread(self, node)
-        return self.read(value) if value.exposes else value
-
-    def execute(self, block: cst.CSTNode) -> bool:
-        return statements.execute(self, block)
-
-    def call(self, callee: Value, arguments: Arguments) -> Value:
-        return calls.call(self, callee, arguments)
+    evaluate = expressions.evaluate
+    execute = statements.execute
+    assign = statements.assign
+    call = calls.call
+    global_value = namespaces.global_value
 
     def start(self, callee: Value) -> Value:
         return calls.call(self, callee, Arguments(), starting=True)
-
-    def assign(self, target: cst.BaseExpression, operand: Operand) -> None:
-        statements.assign(self, target, operand)
-
-    def global_value(self, outline: Outline, name: str) -> Value | None:
-        return namespaces.global_value(self, outline, name)
 
 
 def interpret(

@@ -9,7 +9,7 @@ import libcst as cst
 from attnlint.analysis.graph import Class, Comment, Frame, Function, Operand, Value
 from attnlint.analysis.interpreter import containers, control_flow
 from attnlint.analysis.interpreter.attributes import set_attribute
-from attnlint.analysis.interpreter.expressions import OPERATORS, closure, evaluate_unread, index_of
+from attnlint.analysis.interpreter.expressions import OPERATORS, closure, evaluate, index_of
 from attnlint.analysis.interpreter.machine import Machine
 from attnlint.analysis.interpreter.namespaces import run_import
 from attnlint.analysis.interpreter.operators import apply_operator
@@ -23,22 +23,31 @@ def execute(m: Machine, node: cst.CSTNode) -> bool:
     handler = _HANDLERS.get(type(node))
     if handler is None:
         m.frame.skipped.append(node)
-    return handler(m, node) if handler else True
+        return True
+    return handler(m, node)
 
 
-def _in_order(m: Machine, statements: Sequence[cst.CSTNode]) -> bool:
-    for index, statement in enumerate(statements):
-        for line in getattr(statement, "leading_lines", ()):
+def _block(m: Machine, node: cst.IndentedBlock) -> bool:
+    for statement in node.body:
+        for line in statement.leading_lines:  # type: ignore[attr-defined]
             if line.comment:
                 _note(m, line.comment.value, statement, None)
         if not execute(m, statement):
-            m.frame.skipped += statements[index + 1 :]
-            return False
+            return _ends_after(m, statement, node.body)
     return True
 
 
+def _ends_after(m: Machine, last: cst.CSTNode, statements: Sequence[cst.CSTNode]) -> bool:
+    m.frame.skipped += statements[statements.index(last) + 1 :]
+    return False
+
+
 def _line(m: Machine, node: cst.SimpleStatementLine | cst.SimpleStatementSuite) -> bool:
-    continues = _in_order(m, node.body)
+    continues = True
+    for statement in node.body:
+        if not execute(m, statement):
+            continues = _ends_after(m, statement, node.body)
+            break
     if comment := node.trailing_whitespace.comment:
         last, result = node.body[-1], None
         if isinstance(last, cst.Return) and m.frame.returns:
@@ -69,21 +78,21 @@ def _note(
 def assign(m: Machine, target: cst.BaseExpression, operand: Operand) -> None:
     value = operand.value
     outer, m.node = m.node, target
-    if isinstance(target, cst.Name):
+    if type(target) is cst.Name:
         m.name(value, target.value, target)
         m.frame.variables[target.value] = value
         if target.value in m.frame.shared_names:
             m.read(value)
             if m.frame.enclosing:
                 m.frame.enclosing.variables[target.value] = m.unknown(value)
-    elif isinstance(target, cst.Tuple | cst.List):
-        starred = [i for i, e in enumerate(target.elements) if isinstance(e, cst.StarredElement)]
+    elif type(target) is cst.Attribute:
+        m.name(value, target.attr.value, target)
+        set_attribute(m, m.evaluate(target.value), target.attr.value, m.read(value))
+    elif isinstance(target, (cst.Tuple, cst.List)):
+        starred = [i for i, e in enumerate(target.elements) if type(e) is cst.StarredElement]
         parts = containers.unpack(m, value, len(target.elements), starred[0] if starred else None)
         for element, part in zip(target.elements, parts, strict=True):
             assign(m, element.value, Operand(part))
-    elif isinstance(target, cst.Attribute):
-        m.name(value, target.attr.value, target)
-        set_attribute(m, m.evaluate(target.value), target.attr.value, m.read(value))
     elif isinstance(target, cst.Subscript):
         container, index = m.evaluate(target.value), index_of(m, target)
         m.read(value)
@@ -91,14 +100,16 @@ def assign(m: Machine, target: cst.BaseExpression, operand: Operand) -> None:
     m.node = outer
 
 
-def _assignment(m: Machine, node: cst.Assign | cst.AnnAssign) -> bool:
+def _assignment(m: Machine, node: cst.Assign) -> bool:
+    operand = Operand(evaluate(m, node.value, reads=False), node.value)
+    for written in node.targets:
+        assign(m, written.target, operand)
+    return True
+
+
+def _annotated(m: Machine, node: cst.AnnAssign) -> bool:
     if node.value is not None:
-        operand = Operand(evaluate_unread(m, node.value), node.value)
-        targets = (
-            [t.target for t in node.targets] if isinstance(node, cst.Assign) else [node.target]
-        )
-        for target in targets:
-            assign(m, target, operand)
+        assign(m, node.target, Operand(evaluate(m, node.value, reads=False), node.value))
     return True
 
 
@@ -113,12 +124,15 @@ def _augmented(m: Machine, node: cst.AugAssign) -> bool:
     return True
 
 
-def _expression(m: Machine, node: cst.Expr | cst.Assert) -> bool:
-    if isinstance(node, cst.Assert):
-        m.frame.skipped += [node.msg] if node.msg else []
-        m.evaluate(node.test)
-    elif not isinstance(node.value, cst.SimpleString):
+def _expression(m: Machine, node: cst.Expr) -> bool:
+    if type(node.value) is not cst.SimpleString:
         m.operation("discarded", m.evaluate(node.value))
+    return True
+
+
+def _assertion(m: Machine, node: cst.Assert) -> bool:
+    m.frame.skipped += [node.msg] if node.msg else []
+    m.evaluate(node.test)
     return True
 
 
@@ -127,7 +141,7 @@ def _return(m: Machine, node: cst.Return) -> bool:
     # What a subclass's `forward` returns is the pair of the outer call, and is judged there.
     passes_on = frame.call and getattr(frame.receiver, "kind", "") == MHA
     passes_on = passes_on and frame.function and frame.function.name == "forward"
-    value = m.const(None) if node.value is None else evaluate_unread(m, node.value)
+    value = m.const(None) if node.value is None else evaluate(m, node.value, reads=False)
     frame.returns.append((m.guard, Operand(value if passes_on else m.read(value), node.value)))
     return False
 
@@ -172,11 +186,13 @@ def _shared(m: Machine, node: cst.Global | cst.Nonlocal) -> bool:
 
 
 _HANDLERS: dict[type, Callable[[Machine, Any], bool]] = {
-    cst.IndentedBlock: lambda m, node: _in_order(m, node.body),
+    cst.IndentedBlock: _block,
     **dict.fromkeys((cst.SimpleStatementLine, cst.SimpleStatementSuite), _line),
-    **dict.fromkeys((cst.Assign, cst.AnnAssign), _assignment),
+    cst.Assign: _assignment,
+    cst.AnnAssign: _annotated,
     cst.AugAssign: _augmented,
-    **dict.fromkeys((cst.Expr, cst.Assert), _expression),
+    cst.Expr: _expression,
+    cst.Assert: _assertion,
     cst.Return: _return,
     cst.Raise: _raise,
     cst.With: _with,

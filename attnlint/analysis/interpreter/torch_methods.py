@@ -87,7 +87,8 @@ def _sampled_modules(root: Instance) -> list[tuple[str, Instance]]:
 def _name_of(m: Machine, listed: Value, name: str) -> Value:
     """The name keeps its parameter as an operand, so an undecided test of it is seen to matter."""
     text = m.const(name)
-    text.arguments = Arguments.of(listed) if isinstance(listed, Weight) else Arguments()
+    if isinstance(listed, Weight):
+        text.derive("", Arguments.of(listed))
     return text
 
 

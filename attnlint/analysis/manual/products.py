@@ -38,7 +38,7 @@ def matrix_product(value: Value) -> Product | None:
         named = value.arguments.get(1, "batch1"), value.arguments.get(2, "batch2")
         operands = [operand for operand in named if operand]
     else:
-        operands = value.inputs()[:2]
+        operands = list(value.inputs()[:2])
     return Product(value, *operands) if len(operands) == 2 else None
 
 

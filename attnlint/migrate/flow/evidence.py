@@ -223,7 +223,7 @@ class Proofs:
             derived.add(value)
         return True
 
-    def pointwise_inputs(self, value: Value) -> list[Value] | None:
+    def pointwise_inputs(self, value: Value) -> Sequence[Value] | None:
         """The operands of an operation that treats all axes but the last alike."""
         op, inputs = value.op, value.inputs()
         if op == "choice":

@@ -1,7 +1,7 @@
 """Writes to memory that several tensors share. A copy in between would hide them."""
 
 from collections import defaultdict
-from collections.abc import Container, Iterable
+from collections.abc import Container, Iterable, Sequence
 
 import libcst as cst
 
@@ -19,7 +19,7 @@ VIEWS = (
 """Their result may share its memory with their operand."""
 
 
-def aliased(value: Value) -> list[Value]:
+def aliased(value: Value) -> Sequence[Value]:
     if value.op not in VIEWS and ops.kind_of(value) not in ("Dropout", "dropout"):
         return []
     return value.inputs() if value.op == "choice" else value.inputs()[:1]
