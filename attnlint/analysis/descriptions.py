@@ -1,7 +1,7 @@
 """What docstrings, comments and annotations say about a value's axes and a mask's polarity."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cache, lru_cache
 from typing import Literal, NamedTuple
 
@@ -16,6 +16,8 @@ class Description(NamedTuple):
     text: str
     reason: Reason
 
+
+NamedAxes = dict[Value, list[tuple[tuple[str, ...], Reason]]]
 
 _DOCSTRING_START = re.compile(r"""\s*[rRuU]?('''|\"\"\"|'|")""")
 _LEADS_IN = r"""[`*'"]*\s*(?:[:(\[=]|-+\s|(?:has|is|of|with|should|must|shape|size)\b)"""
@@ -160,6 +162,17 @@ _NOT_A_SHAPE = re.compile(r"optional|tensor|\b(?:int|float|bool|none|default|or)
 _HEDGE = re.compile(r"batch[_ ]first|\bexpect|\bneeds?\b|\brequires?\b|\bnot\b|\bwants?\b", re.I)
 
 
+def named_axes(described: Mapping[Value, Sequence[Description]]) -> NamedAxes:
+    named: NamedAxes = {}
+    for value, said in described.items():
+        for text, reason in said:
+            if names := axis_names(text):
+                message = reason.message.replace("{described}", f"({', '.join(names)})")
+                named.setdefault(value, []).append((names, reason._replace(message=message)))
+    return named
+
+
+@lru_cache(maxsize=4096)
 def axis_names(text: str) -> tuple[str, ...] | None:
     """The axes in `(B, T, D)`, `T x B x C` and their like. None unless there is one reading."""
     if _HEDGE.search(text):
@@ -201,6 +214,7 @@ _KEPT = re.compile(
 _NEGATION = re.compile(r"\b(?:not|non|no|never|cannot)\b|n't", re.I)
 
 
+@lru_cache(maxsize=1024)
 def polarity(text: str) -> Literal["keep", "hide"] | None:
     """What a description says that True or 1 means."""
     verdicts = set()

@@ -1,15 +1,13 @@
 """A finished run, and what is solved on it when a check first asks."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import cached_property
 from typing import Any, TypeVar
 
-from attnlint.analysis.descriptions import Description, axis_names, descriptions
-from attnlint.analysis.evidence import Reason
+from attnlint.analysis.descriptions import Description, descriptions, named_axes
 from attnlint.analysis.graph import Frame, Run, Value
 from attnlint.analysis.manual.finder import Softmax, softmaxes
 from attnlint.analysis.masks.solve import Masks
-from attnlint.analysis.shapes.roles import claim_roles
 from attnlint.analysis.shapes.solve import solve_shapes
 from attnlint.analysis.shapes.table import Shapes
 
@@ -38,15 +36,7 @@ class Facts:
 
     @cached_property
     def shapes(self) -> Shapes:
-        named: dict[Value, list[tuple[Sequence[str], Reason]]] = {}
-        for value, said in self.descriptions.items():
-            for text, reason in said:
-                if names := axis_names(text):
-                    message = reason.message.replace("{described}", f"({', '.join(names)})")
-                    named.setdefault(value, []).append((names, reason._replace(message=message)))
-        shapes = solve_shapes(self.run, {value: said[0][0] for value, said in named.items()})
-        claim_roles(self.run, shapes, named)
-        return shapes
+        return solve_shapes(self.run, named_axes(self.descriptions))
 
     @cached_property
     def named_in(self) -> dict[Frame, list[Value]]:

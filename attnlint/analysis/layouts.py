@@ -7,6 +7,7 @@ from attnlint.analysis.conditions import Facts, constant, options
 from attnlint.analysis.evidence import Reason, Strength
 from attnlint.analysis.graph import AttentionCall, Const, Constructor, Instance, Operation, Value
 from attnlint.analysis.shapes.axes import Axis, Claim, Shape
+from attnlint.analysis.shapes.table import Shapes
 from attnlint.analysis.signatures import DECODER, ENCODER, FUNCTIONAL, LAYERS, MHA, RECURRENT, SDPA
 
 
@@ -91,19 +92,21 @@ def agreed_flag(call: Operation) -> Flag | None:
     return flags[0] if agree else None
 
 
-def _claims(axis: Axis) -> Iterator[Claim]:
+def _claims(shapes: Shapes, axis: Axis) -> Iterator[Claim]:
     """An axis into which the batch was merged still keeps samples apart."""
     root = axis.root
-    inherited = [c for part in root.parts for c in _claims(part) if c.role == "batch"]
+    inherited = [c for part in root.parts for c in _claims(shapes, part) if c.role == "batch"]
     yield from inherited
-    yield from (claim for claim in root.claims if claim.role == "batch" or not inherited)
+    yield from (claim for claim in shapes.claims(root) if claim.role == "batch" or not inherited)
 
 
-def layout_of(shape: Shape | None, exactly: Strength | None = None) -> Layout | None:
+def layout_of(
+    shapes: Shapes, shape: Shape | None, exactly: Strength | None = None
+) -> Layout | None:
     """Which of the first two axes holds the batch, if the strongest evidence is of one mind."""
     if shape is None or len(shape) != 3 or shape[0] is shape[1]:
         return None
-    claims = [(index == 0, claim) for index in (0, 1) for claim in _claims(shape[index])]
+    claims = [(index == 0, claim) for index in (0, 1) for claim in _claims(shapes, shape[index])]
     votes = [
         (first, c) for first, c in claims if c.role == "batch" and exactly in (None, c.strength)
     ]

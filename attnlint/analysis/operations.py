@@ -70,6 +70,8 @@ _SPATIAL = re.compile(
     re.IGNORECASE,
 )
 
+_MAY_BE_SHAPE = _set("attr size getitem builtins.list builtins.tuple")
+
 ALIASES = {
     **dict.fromkeys(("concat", "concatenate"), "cat"),
     **dict.fromkeys(("swapaxes", "swapdims"), "transpose"),
@@ -89,7 +91,7 @@ ALIASES = {
 
 def kind_of(value: Value) -> str:
     """The operation's name, or for a module's call the name of its class."""
-    if isinstance(value, Operation) and value.op == "module" and isinstance(value.callee, Instance):
+    if value.op == "module" and isinstance(value, Operation) and isinstance(value.callee, Instance):
         return value.callee.kind
     return value.op
 
@@ -127,7 +129,7 @@ def listed(arguments: Arguments, start: int, *names: str) -> list[Value] | None:
 
 def is_shape(value: Value) -> bool:
     """`x.shape` or `x.size()`, or a slice or a copy of one."""
-    if value.source is None or not isinstance(value, Operation):
+    if value.op not in _MAY_BE_SHAPE or value.source is None or not isinstance(value, Operation):
         return False
     if value.op == "getitem":
         return value.inputs()[1].op == "slice" and is_shape(value.source)

@@ -158,8 +158,9 @@ def _missing_weights(file: FileFacts) -> Iterator[Finding]:
                 yield from (user for user in weight.users if f"{user.op}_" in INITIALISERS)
 
     text = file.outline.source.text
-    runs = file.runs_matching(_PACKED_WEIGHT) if "kdim" in text or "vdim" in text else []
-    for site in file.sites(runs, reads):
+    if "in_proj_weight" not in text or not ("kdim" in text or "vdim" in text):
+        return
+    for site in file.sites(file.runs_matching(_PACKED_WEIGHT), reads):
         code = code_of(site.frame)
         if _PACKED_WEIGHT.search(code.definition.code) and not _KNOWS_OF_NONE.search(
             code.definition.code

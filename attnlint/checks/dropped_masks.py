@@ -1,7 +1,7 @@
 """ATN306: a mask that is at hand, and never reaches the attention that it is meant for."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 import libcst as cst
@@ -78,11 +78,16 @@ def _may_drop(unit: Definition) -> bool:
         return unit.parent is not None and _stores_unread_mask(unit.parent)
     if SDPA in code and _UNMASKED_SDPA.search(code):
         return True
-    applying = " ".join(line for line in code.splitlines() if _APPLIES.search(line))
-    unapplied = unit.words - set(re.findall(r"\w+", applying))
+    lines = [line for line in code.splitlines() if "mask" in line]
+    unapplied = _mask_names(lines) - _mask_names(filter(_APPLIES.search, lines))
     if SDPA in code:
-        unapplied = frozenset(name for name in unapplied if code.count(name) == 1) - {"attn_mask"}
-    return any(_MASK_NAME.fullmatch(name) for name in unapplied)
+        return any(code.count(name) == 1 for name in unapplied - {"attn_mask"})
+    return bool(unapplied)
+
+
+def _mask_names(lines: Iterable[str]) -> set[str]:
+    words = set(re.findall(r"\w+", " ".join(lines)))
+    return {word for word in words if "mask" in word and _MASK_NAME.fullmatch(word)}
 
 
 def _hints_at_mask(text: str) -> bool:
@@ -221,14 +226,14 @@ def _is_lost(visit: _Visit, dropped: _Dropped) -> bool:
 
 def _only_pools_the_result(visit: _Visit, uses: list[Value]) -> bool:
     """Whether attention has no mask, although its own keys' padding is taken out of its result."""
-    call, shapes = visit.value, visit.facts.shapes
+    call = visit.value
     if not isinstance(call, AttentionCall) or call.kind == SDPA or _takes_masks(call):
         return False
-    axes = batch_and_keys(Visit(call, visit.facts), CALLS[call.kind].attentions[0])
-    if axes is None or any(use.op not in ("mul", "masked_fill", "sum") for use in uses):
+    if any(use.op not in ("mul", "masked_fill", "sum") for use in uses):
         return False
-    return any(
-        axes[1] in (shapes.of(use) or ()) and call in (ancestors(use) or ())
+    axes = batch_and_keys(Visit(call, visit.facts), CALLS[call.kind].attentions[0])
+    return axes is not None and any(
+        axes[1] in (visit.facts.shapes.of(use) or ()) and call in (ancestors(use) or ())
         for use in uses
         if any(forms.added_axes(link) for o in use.inputs() for link in forms.same_shaped(o))
     )

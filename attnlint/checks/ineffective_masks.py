@@ -90,12 +90,12 @@ def _is_unused(facts: Facts, value: Value) -> bool:
         return False
     if any(value in pair for pair in facts.run.carried):
         return False
-    if value.bindings and (frame.function is None or _is_named_in_skipped_code(value)):
-        return False
-    return all(
+    if not all(
         user.op == "discarded" or (user.op == "choice" and _is_unused(facts, user))
         for user in value.users
-    )
+    ):
+        return False
+    return not (value.bindings and (frame.function is None or _is_named_in_skipped_code(value)))
 
 
 def _is_named_in_skipped_code(value: Value) -> bool:

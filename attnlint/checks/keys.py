@@ -57,7 +57,7 @@ def key_axis(visit: _Visit, parameter: str) -> Axis | None:
     shape = visit.facts.shapes.of(call.value_of(parameter))
     if call.kind == SDPA:
         return shape[-2] if shape and len(shape) > 2 else None
-    flag, layout = agreed_flag(call), layout_of(shape)
+    flag, layout = agreed_flag(call), layout_of(visit.facts.shapes, shape)
     if not shape or len(shape) != 3 or not flag:
         return None
     return None if layout and layout.batch_first != flag.batch_first else shape[flag.batch_first]
@@ -65,9 +65,10 @@ def key_axis(visit: _Visit, parameter: str) -> Axis | None:
 
 def _callers_set_length(visit: _Visit) -> bool:
     """Whether the key's sequence axis is that of a parameter."""
-    call, shapes = visit.value, visit.facts.shapes
+    call = visit.value
     if call.kind == SDPA:
         return False
+    shapes = visit.facts.shapes
     axis, key = key_axis(visit, _key_parameter(call)), call.value_of(_key_parameter(call))
     if axis is None or axis.is_one:
         return axis is None and agreed_flag(call) is None

@@ -54,17 +54,22 @@ def _input_shapes(facts: Facts, call: Operation) -> list[Shape]:
 
 def input_layout(facts: Facts, call: Operation) -> Layout | None:
     """The layout of a call's inputs, where the strongest evidence on them agrees."""
-    found = list(filter(None, map(_trusted_layout, _input_shapes(facts, call))))
+    found = _input_layouts(facts, call)
     strength = max((layout.strength for layout in found), default=None)
     best = [layout for layout in found if layout.strength == strength]
     return best[0] if len({layout.batch_first for layout in best}) == 1 else None
 
 
-def _trusted_layout(shape: Shape) -> Layout | None:
+def _input_layouts(facts: Facts, call: Operation) -> list[Layout]:
+    found = (_trusted_layout(facts, shape) for shape in _input_shapes(facts, call))
+    return list(filter(None, found))
+
+
+def _trusted_layout(facts: Facts, shape: Shape) -> Layout | None:
     """Beside an added axis of length 1, a seeming batch is often a set of patches or frames."""
-    layout = layout_of(shape)
+    layout = layout_of(facts.shapes, shape)
     if layout and shape[1 if layout.batch_first else 0].is_one:
-        return layout_of(shape, exactly=Strength.DESCRIBED)
+        return layout_of(facts.shapes, shape, exactly=Strength.DESCRIBED)
     return layout
 
 
@@ -83,7 +88,7 @@ def _may_be_meant(facts: Facts, call: Operation, layout: Layout) -> bool:
     shapes = _input_shapes(facts, call)
     if layout.strength <= Strength.USAGE or all(shape[0].is_one for shape in shapes):
         return True
-    disputed = any(claim.role == "batch" for shape in shapes for claim in shape[0].claims)
+    disputed = any(c.role == "batch" for shape in shapes for c in facts.shapes.claims(shape[0]))
     return layout.strength == Strength.DESCRIBED and disputed
 
 
@@ -158,7 +163,7 @@ def _fault(visits: list[_Visit], visit: _Visit) -> Finding | None:
 def _inputs_disagree(visit: _Visit, flag: Flag) -> Finding | None:
     """Only one of two inputs was swapped. No flag suits both, and old words are no proof of it."""
     call = visit.value
-    found = filter(None, map(_trusted_layout, _input_shapes(visit.facts, call)))
+    found = _input_layouts(visit.facts, call)
     proven = {each.batch_first: each for each in found if each.strength >= Strength.RECURRENT}
     if len(proven) < 2:
         return None

@@ -117,7 +117,7 @@ def _module_rank(visit: _Visit, attends: Attends, value: Value) -> _Fault | None
     rank, shape = _rank(visit, slot, value), visit.facts.shapes.of(value)
     if rank == 3:
         is_shared = shape and _starts_with_one(shape, value) and mask_in(visit, slot).is_known
-        is_per_sample = shape and _is_the_batch(shape[0], axes)
+        is_per_sample = shape and _is_the_batch(visit, shape[0], axes)
         is_widened = forms.padding_rank(visit.facts.masks, value) == 3
         lacks_heads = is_shared or is_per_sample or is_widened
         if not lacks_heads or 1 in map(integer, head_counts(visit.value)):
@@ -133,8 +133,8 @@ def _module_rank(visit: _Visit, attends: Attends, value: Value) -> _Fault | None
     )
 
 
-def _is_the_batch(axis: Axis, of_keys: tuple[Axis, Axis] | None) -> bool:
-    return axis is of_keys[0] if of_keys else forms.is_batch(axis)
+def _is_the_batch(visit: _Visit, axis: Axis, of_keys: tuple[Axis, Axis] | None) -> bool:
+    return axis is of_keys[0] if of_keys else forms.is_batch(visit.facts.shapes, axis)
 
 
 def _starts_with_one(shape: Shape, value: Value) -> bool:
@@ -158,8 +158,11 @@ def _misread_by_sdpa(visit: _Visit, slot: str, value: Value) -> _Fault | None:
             tuple(reasons),
             _rewritten(visit, slot, index) if is_certain else (),
         )
-    per_sample = shape and len(shape) == 3 and (shape[0] is queries[0] or forms.is_batch(shape[0]))
-    if len(queries) == 4 and is_certain and (per_sample or _is_widened_once(visit, slot, value)):
+    if len(queries) != 4 or not is_certain:
+        return None
+    rows = shape[0] if shape and len(shape) == 3 else None
+    per_sample = rows and (rows is queries[0] or forms.is_batch(shapes, rows))
+    if per_sample or _is_widened_once(visit, slot, value):
         return _Fault(
             "is (batch, queries, keys), but SDPA reads its first axis as the heads",
             "it raises, or gives each head one sample's mask where there are as many of each",
@@ -180,7 +183,7 @@ def batch_and_keys(visit: _Visit, attends: Attends) -> tuple[Axis, Axis] | None:
     keys = visit.facts.shapes.of(call.value_of(attends.key))
     if call.kind == SDPA:
         return (keys[0], keys[-2]) if keys and len(keys) == 4 else None
-    flag, layout = agreed_flag(call), layout_of(keys)
+    flag, layout = agreed_flag(call), layout_of(visit.facts.shapes, keys)
     if flag is None or keys is None or len(keys) != 3 or keys[0] is keys[1]:
         return None
     if layout and layout.batch_first != flag.batch_first:
@@ -193,7 +196,7 @@ def _transposed_padding(visit: _Visit, attends: Attends, slot: str) -> _Fault | 
     shapes, call = visit.facts.shapes, visit.value
     if axes is None or shapes.of(given_mask(visit, slot)) != axes[::-1]:
         return None
-    layout = layout_of(shapes.of(call.value_of(attends.key)))
+    layout = layout_of(shapes, shapes.of(call.value_of(attends.key)))
     return _Fault(
         f"is (keys, batch), but `{slot}` takes (batch, keys) in either layout",
         "it raises, or hides the wrong positions where the batch size equals the length",
@@ -213,7 +216,11 @@ def _sized_by_batch(visit: _Visit, attends: Attends) -> _Fault | None:
             continue
         sizes = list(dict.fromkeys(_sizes_in(visit, option, axes[0])))
         flag = agreed_flag(call)
-        is_sure = flag is None or flag.explicit or layout_of(shapes.of(call.value_of(attends.key)))
+        is_sure = (
+            flag is None
+            or flag.explicit
+            or layout_of(shapes, shapes.of(call.value_of(attends.key)))
+        )
         edits = [_resized(visit, size, axes[1]) for size in sizes] if is_sure else []
         return _Fault(
             "is sized by the axis that the call treats as the batch",

@@ -96,8 +96,9 @@ def misplacement(visit: _Visit, attends: Attends, slot: str) -> list[Reason] | N
         return None
     if slot == attends.mask:
         return why_batch_by_keys(visit, slot, value)
-    mask, shape = mask_in(visit, slot), visit.facts.shapes.of(value)
+    mask = mask_in(visit, slot)
     if mask.is_positional and not mask.marks:
+        shape = visit.facts.shapes.of(value)
         is_square = shape and len(shape) == 2 and visit.facts.shapes.same_length(*shape)
         return list(mask.reasons) if is_square or mask.is_causal() else None
     return _named_from_outside(visit, value, _SAYS_CAUSAL)
@@ -105,11 +106,16 @@ def misplacement(visit: _Visit, attends: Attends, slot: str) -> list[Reason] | N
 
 def why_batch_by_keys(visit: _Visit, slot: str, value: Value) -> list[Reason] | None:
     """The evidence that a mask has one row for each sample."""
-    mask, shape = mask_in(visit, slot), visit.facts.shapes.of(value)
-    if mask.is_positional or (shape is not None and (len(shape) != 2 or shape[0].is_one)):
+    mask = mask_in(visit, slot)
+    if mask.is_positional:
         return None
-    if shape and forms.is_batch(shape[0]) and not forms.is_batch(shape[1]):
-        return [*mask.reasons[:1], *(c.reason for c in shape[0].claims if c.role == "batch")][:2]
+    shapes = visit.facts.shapes
+    shape = shapes.of(value)
+    if shape is not None and (len(shape) != 2 or shape[0].is_one):
+        return None
+    if shape and forms.is_batch(shapes, shape[0]) and not forms.is_batch(shapes, shape[1]):
+        backing = (claim.reason for claim in shapes.claims(shape[0]) if claim.role == "batch")
+        return [*mask.reasons[:1], *backing][:2]
     is_padding = mask.marks and forms.padding_rank(visit.facts.masks, value) == 2
     if is_padding and (mask.strength == Strength.FLOW or _comes_with_tokens(visit, value)):
         return list(mask.reasons)

@@ -83,10 +83,11 @@ def _edits(facts: Facts, scramble: Scramble) -> list[Edit] | None:
     calls = None
     if scramble.kind == "swap" and before:
         calls = _permuted(before, after)
-    elif scramble.kind == "merge" and before and len(before) == 4 and counts_heads(before[1]):
-        if len(after) == 3 and len(sizes) == len(node.args) and after[0] is before[0]:
+    elif scramble.kind == "merge" and before and len(before) == 4 and len(after) == 3:
+        heads_lead = after[0] is before[0] and counts_heads(facts.shapes, before[1])
+        if heads_lead and len(sizes) == len(node.args):
             calls = f"transpose(1, 2).{step.op.replace('view', 'reshape')}({', '.join(sizes)})"
-    elif scramble.kind == "split" and len(sizes) == len(after) == 4 and _heads_are_second(after):
+    elif scramble.kind == "split" and len(sizes) == len(after) == 4 and _heads_second(facts, after):
         calls = f"{step.op}({', '.join(sizes[i] for i in (0, 2, 1, 3))}).transpose(1, 2)"
     if calls is None:
         return None
@@ -96,8 +97,8 @@ def _edits(facts: Facts, scramble: Scramble) -> list[Edit] | None:
     return [code.edit(start, end, calls)]
 
 
-def _heads_are_second(shape: Shape) -> bool:
-    return not counts_heads(shape[0]) and not counts_heads(shape[2]) and not shape[1].is_one
+def _heads_second(facts: Facts, shape: Shape) -> bool:
+    return not shape[1].is_one and not any(counts_heads(facts.shapes, shape[i]) for i in (0, 2))
 
 
 def _permuted(before: Shape, after: Shape) -> str | None:

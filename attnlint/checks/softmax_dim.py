@@ -73,8 +73,9 @@ def _spans_samples(facts: Facts, softmax: Softmax, position: int) -> bool:
     shape = facts.shapes.of(softmax.value)
     if not shape or -position > len(shape):
         return False
+    axis = shape[position]
     stacks = (facts.shapes.of(mix.value) for mix, _ in softmax.mixes if mix.value.op == "bmm")
-    return is_batch(shape[position]) or any(s and s[0] is shape[position] for s in stacks)
+    return is_batch(facts.shapes, axis) or any(s and s[0] is axis for s in stacks)
 
 
 def _is_deliberate(facts: Facts, softmax: Softmax) -> bool:

@@ -12,7 +12,7 @@ from attnlint.analysis.evidence import Reason
 from attnlint.analysis.facts import Facts
 from attnlint.analysis.graph import AttentionCall, Value
 from attnlint.analysis.masks import fates
-from attnlint.analysis.masks.tiling import head_major_tiling, interleaved_heads
+from attnlint.analysis.masks.tiling import head_major_tiling, interleaved_heads, last_tiling
 from attnlint.analysis.nullness import present
 from attnlint.analysis.settings import head_counts
 from attnlint.analysis.signatures import CALLS, SDPA, Attends
@@ -36,9 +36,9 @@ def tiled_mask(file: FileFacts) -> Iterator[Finding]:
 
 
 def _in_visit(visit: Visit[AttentionCall], attends: Attends) -> Finding | None:
-    call, shapes = visit.value, visit.facts.shapes
-    heads, axes = head_counts(call), batch_and_keys(visit, attends)
-    for mask in present(call.value_of(attends.mask), call.guard.facts):
+    call = visit.value
+    for mask in filter(last_tiling, present(call.value_of(attends.mask), call.guard.facts)):
+        shapes, heads, axes = visit.facts.shapes, head_counts(call), batch_and_keys(visit, attends)
         if tiling := head_major_tiling(shapes, mask, heads):
             return _by_sample(call, tiling)
         if tiling := interleaved_heads(shapes, mask, heads, axes[0] if axes else None):

@@ -24,6 +24,7 @@ _TAKEN_APART = re.compile(r",\s*\w+\s*\)?\s*=[\s\w.(]*scaled_dot|(?<!shape)\[\s*
 _PAIR_TARGET = re.compile(
     r", *(?:_|\w*(?:att|weight)\w*) *= *(?:self\.)?\w*att\w*\(|, *_ *= *self\."
 )
+_SWAPPED_NAMES = ("weights", "output")
 _Call = Visit[AttentionCall]
 
 
@@ -102,13 +103,10 @@ def _wrong_count(call: AttentionCall) -> Iterator[Finding]:
 def _swapped(visit: _Call) -> Iterator[Finding]:
     call = visit.value
     outputs = halves(call, "output")
-    if any(_use_as_output(visit, output) for output in outputs):
-        return
     for weights in halves(call, "weights"):
         use = _use_as_output(visit, weights)
-        if use or (
-            outputs and _named_as(outputs[0]) == "weights" and _named_as(weights) == "output"
-        ):
+        is_misnamed = outputs and (_named_as(outputs[0]), _named_as(weights)) == _SWAPPED_NAMES
+        if (use or is_misnamed) and not any(_use_as_output(visit, output) for output in outputs):
             yield finding(
                 "bad-unpack",
                 call,
@@ -140,17 +138,17 @@ def _swap_back(weights: Value, outputs: Sequence[Value]) -> list[Edit] | None:
 
 def _use_as_output(visit: _Call, value: Value, moved: bool = False) -> Value | None:
     """A residual sum with the input, or a layer as wide as the embedding."""
-    call, shapes = visit.value, visit.facts.shapes
-    query = shapes.of(call.value_of("query"))
+    call, facts = visit.value, visit.facts
     width = call.module.attributes.get("embed_dim") if call.module else None
     for user in value.users:
         kind = ops.kind_of(user)
         size = ops.setting(user, "in_features") or ops.setting(user, "normalized_shape")
-        if width and size and shapes.size(size).equals(shapes.size(width)):
+        if width and size and facts.shapes.size(size).equals(facts.shapes.size(width)):
             return user
-        others = (shapes.of(other) for other in user.inputs() if other is not value and not moved)
-        if kind == "add" and query and any(other and other[:-1] == query[:-1] for other in others):
-            return user
+        if kind == "add" and not moved and (query := facts.shapes.of(call.value_of("query"))):
+            others = (facts.shapes.of(other) for other in user.inputs() if other is not value)
+            if any(other and other[:-1] == query[:-1] for other in others):
+                return user
         passes_on = kind in ops.POINTWISE_MODULES or kind == "dropout"
         moves = user.source is value and _keeps_last_axis(user)
         if (passes_on or moves) and (later := _use_as_output(visit, user, moved or moves)):

@@ -12,6 +12,7 @@ _MOST_STEPS = 120
 _RELAYOUTS = ops.RESHAPES | ops.PERMUTATIONS | {"rearrange", "unsqueeze", "squeeze"}
 _FILLS = frozenset({"masked_fill", "where", "setitem"})
 _KEEP_WEIGHTS = ops.CASTS | _RELAYOUTS | _FILLS | {"choice", "dropout", "Dropout", "nan_to_num"}
+_KEEP_MASK = ops.CASTS | _RELAYOUTS | {"getitem", "invert"}
 _KEEP_SCORES = _KEEP_WEIGHTS | {
     *("add", "sub", "mul", "div", "clamp", "clamp_min", "clamp_max", "tanh", "getitem", "pad"),
     *("tril", "triu"),
@@ -113,7 +114,7 @@ def _carries_weights(user: Value, weights: Value) -> bool:
 
 def is_mask(value: Value) -> bool:
     while not any("mask" in name.lower() for name in value.names()):
-        if value.source is None or value.op not in ops.CASTS | _RELAYOUTS | {"getitem", "invert"}:
+        if value.source is None or value.op not in _KEEP_MASK:
             return value.op in ops.COMPARISONS | {"tril", "triu"}
         value = value.source
     return True

@@ -159,14 +159,14 @@ def _channels_jump(shapes: Shapes, image: Shape, tokens: Shape) -> bool:
 def _heads_jump(shapes: Shapes, joined: Shape, split: Shape) -> bool:
     """Whether the heads are before the tokens in `split`, and part of what follows in `joined`."""
     for tokens in joined[:-1]:
-        if tokens.is_one or counts_heads(tokens) or joined.count(tokens) != 1:
-            continue
-        if split[:-1].count(tokens) != 1:
+        if tokens.is_one or joined.count(tokens) != 1 or split[:-1].count(tokens) != 1:
             continue
         here, there = joined.index(tokens), split.index(tokens)
         extra = _remainder(shapes, _leaves(split[:there]), _leaves(joined[:here]))
+        if not extra or counts_heads(shapes, tokens):
+            continue
         widths = [product(map(shapes.extent, s)) for s in (joined[here + 1 :], split[there + 1 :])]
-        if extra and any(map(counts_heads, extra)) and not widths[0].equals(widths[1]):
+        if not widths[0].equals(widths[1]) and any(counts_heads(shapes, axis) for axis in extra):
             return True
     return False
 
@@ -191,10 +191,10 @@ def _cuts_features(shapes: Shapes, step: Value, after: Shape) -> bool:
     before = shapes.of(step.source)
     if features is None or len(after) not in (3, 4) or (before and len(before) != 3):
         return False
-    if after[-2].is_one or counts_heads(after[-2]):
+    if after[-2].is_one or counts_heads(shapes, after[-2]):
         return False
     width = features.over(shapes.extent(after[-1]))
-    return any(shapes.extent(heads).equals(width) for heads in head_axes(after[:-1]))
+    return any(shapes.extent(heads).equals(width) for heads in head_axes(shapes, after[:-1]))
 
 
 def _projected_width(shapes: Shapes, value: Value | None) -> Size | None:
@@ -216,7 +216,9 @@ def _joins_tokens(shapes: Shapes, before: Shape, after: Shape) -> bool:
     if len(before) != 4 or len(after) != 3 or any(axis.is_one for axis in (*before, *after)):
         return False
     batch, heads, tokens, width = before
-    if not counts_heads(heads) or counts_heads(tokens) or not shapes.same_length(batch, after[0]):
+    if counts_heads(shapes, tokens) or not counts_heads(shapes, heads):
+        return False
+    if not shapes.same_length(batch, after[0]):
         return False
     features = after[2].size
     is_setting = isinstance(features, Value) and features.from_constructor
@@ -240,7 +242,7 @@ def _merges_wrong_axis(shapes: Shapes, step: Value) -> bool:
         return False
     if merged[0] not in ("h", "head", "heads") or any(len(group) > 1 for group in pattern[0]):
         return False
-    heads = head_axes(before)
+    heads = head_axes(shapes, before)
     return (
         len(heads) == 1
         and heads[0] in (before or ())
@@ -252,12 +254,12 @@ def _heads_as_tokens(shapes: Shapes, scores: Product) -> Iterator[Scramble]:
     query, result = shapes.of(scores.left), shapes.of(scores.value)
     if not query or not result or len(query) != 4 or len(result) != 4:
         return
-    if result[2] is not query[2] or not counts_heads(query[2]) or query[2].is_one:
+    if result[2] is not query[2] or query[1].is_one or query[2].is_one:
         return
-    if query[1].is_one or counts_heads(query[1]):
+    if counts_heads(shapes, query[1]) or not counts_heads(shapes, query[2]):
         return
     key = shapes.of(scores.right) if scores.value.op == "attention" else (*result[:2], result[3])
-    if not key or len(key) < 3 or not counts_heads(key[2]):
+    if not key or len(key) < 3 or not counts_heads(shapes, key[2]):
         return
     for step in _reachable([scores.left], forwards=False):
         if step.op in ("view", "reshape", "unflatten", "rearrange") and shapes.of(step) == query:

@@ -62,7 +62,7 @@ class Widths:
         ratios = [length.over(self.shapes.extent(axis)) for axis in self._feature_axes()]
         if any(ratio.equals(count) for ratio in ratios for count in self._head_counts()):
             return True
-        return any(map(_is_head_count, ratios)) or self._is_projected_from(length)
+        return any(map(self._is_head_count, ratios)) or self._is_projected_from(length)
 
     def _feature_axes(self) -> list[Axis]:
         """Where a rotation hides the query's width, SDPA's values show it."""
@@ -71,11 +71,21 @@ class Widths:
         sized = any(axis.size is not None for axis in self.summed)
         return [values[-1]] if values and not sized else self.summed
 
+    def _head_axes(self) -> list[Axis]:
+        return head_axes(self.shapes, self.shapes.of(self.product.left))
+
+    def _is_head_count(self, ratio: Size) -> bool:
+        if len(ratio.powers) != 1 or ratio.factor != 1:
+            return False
+        ((symbol, power),) = ratio.powers
+        return power == 1 and counts_heads(self.shapes, symbol)
+
     def _head_counts(self) -> list[Size]:
-        counts = [self.shapes.extent(a) for a in head_axes(self.shapes.of(self.product.left))]
+        counts = [self.shapes.extent(a) for a in self._head_axes()]
         for axis in self.summed:
             if isinstance(axis.size, Value) and axis.size.op == "floordiv":
-                counts += map(self.shapes.size, filter(counts_heads, axis.size.inputs()[1:]))
+                divisors = axis.size.inputs()[1:]
+                counts += [self.shapes.size(d) for d in divisors if counts_heads(self.shapes, d)]
         return [count for count in counts if not count.equals(Size())]
 
     def _is_projected_from(self, length: Size) -> bool:
@@ -85,7 +95,7 @@ class Widths:
         head = self.shapes.extent(self.summed[0])
         names = (name for s, _ in head.powers if isinstance(s, Value) for name in s.names())
         is_one_of_many = any("head" in name for name in names)
-        if not is_one_of_many and not head_axes(self.shapes.of(self.product.left)):
+        if not is_one_of_many and not self._head_axes():
             return False
         if not all(isinstance(s, Value) and is_named_head_width(s) for s, _ in head.powers):
             return False
@@ -99,13 +109,6 @@ class Widths:
             width and not is_named_head_width(width) and self.shapes.size(width).equals(length)
             for width in given
         )
-
-
-def _is_head_count(ratio: Size) -> bool:
-    if len(ratio.powers) != 1 or ratio.factor != 1:
-        return False
-    ((symbol, power),) = ratio.powers
-    return power == 1 and counts_heads(symbol)
 
 
 def _last_size_of(size: Value) -> Value | None:

@@ -56,7 +56,7 @@ class Mask(NamedTuple):
 
     @property
     def is_known(self) -> bool:
-        return any(cell is not None for cell in self.cells)
+        return any(self.cells)
 
     @property
     def is_established(self) -> bool:

@@ -8,6 +8,7 @@ from attnlint.analysis.evidence import Strength
 from attnlint.analysis.graph import Const, Input, Value
 from attnlint.analysis.masks.solve import Masks
 from attnlint.analysis.shapes.axes import Axis
+from attnlint.analysis.shapes.table import Shapes
 
 _CELLWISE = ops.POINTWISE | ops.BROADCASTING | ops.ON_LAST_AXES
 _SETS_RANK = ops.RESHAPES | ops.EINOPS | ops.CREATIONS | {"permute", "expand", "repeat"}
@@ -88,9 +89,9 @@ def has_built_rank(value: Value | None) -> bool:
     return value is not None
 
 
-def is_batch(axis: Axis) -> bool:
+def is_batch(shapes: Shapes, axis: Axis) -> bool:
     """Whether an axis is the batch alone, with no heads merged into it."""
-    claims = axis.root.claims
+    claims = shapes.claims(axis)
     strongest = max((claim.strength for claim in claims), default=None)
     roles = {claim.role for claim in claims if claim.strength == strongest}
     return roles == {"batch"} and not axis.root.parts
@@ -109,7 +110,7 @@ def varies_by_sample(value: Value) -> bool:
         link = pending.pop()
         if isinstance(link, Const) or is_about_a_tensor(link):
             continue
-        if link.from_constructor or link.op in ops.CREATIONS | ops.FILLED_LIKE | _COUNTED:
+        if link.from_constructor or link.op in _NEW_TENSORS:
             continue
         if isinstance(link, Input) or link.op in ("call", "setitem"):
             return True
@@ -119,7 +120,9 @@ def varies_by_sample(value: Value) -> bool:
     return False
 
 
-_COUNTED = frozenset({"arange", "eye", "generate_square_subsequent_mask"})
+_NEW_TENSORS = (
+    ops.CREATIONS | ops.FILLED_LIKE | {"arange", "eye", "generate_square_subsequent_mask"}
+)
 _FROM_FIRST_OPERAND = (
     ops.CASTS | ops.RESHAPES | ops.TILINGS | ops.EINOPS | ops.ON_LAST_AXES | {"getitem"}
 )

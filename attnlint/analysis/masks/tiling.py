@@ -18,7 +18,7 @@ _KEEPS_ROW_ORDER = frozenset({"view", "reshape", "flatten", "masked_fill"})
 
 def head_major_tiling(shapes: Shapes, mask: Value, heads: Sequence[Value]) -> Value | None:
     """The operation that orders the mask's rows by head and then by sample."""
-    link = _last_tiling(mask)
+    link = last_tiling(mask)
     if link is None or link.source is None or not forms.varies_by_sample(link.source):
         return None
     if link.op == "cat":
@@ -36,7 +36,7 @@ def interleaved_heads(
     shapes: Shapes, mask: Value, heads: Sequence[Value], batch: Axis | None
 ) -> Value | None:
     """The `repeat_interleave` that repeats each head's bias once for each sample."""
-    link = _last_tiling(mask)
+    link = last_tiling(mask)
     if link is None or link.op != "repeat_interleave" or batch is None:
         return None
     source, count = shapes.of(link.source), link.arguments.get(1, "repeats")
@@ -47,7 +47,7 @@ def interleaved_heads(
     return link if has_heads and is_on_rows and shapes.measured_by(count) is batch else None
 
 
-def _last_tiling(mask: Value) -> Value | None:
+def last_tiling(mask: Value) -> Value | None:
     link: Value | None = mask
     while link and link.op not in _TILINGS:
         link = link.source if link.op in _KEEPS_ROW_ORDER else forms.same_shaped_source(link)

@@ -1,9 +1,10 @@
-"""An axis has an identity that survives transposes, a size, and claims about its role."""
+"""An axis has an identity that survives transposes, and a size. Claims tell of its role."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Sequence
+from functools import reduce
 from typing import Literal, NamedTuple
 
 from attnlint.analysis.evidence import Reason, Strength
@@ -29,14 +30,16 @@ class Size(NamedTuple):
         return cls(1, frozenset({(symbol, 1)}))
 
     def times(self, other: Size) -> Size:
+        if not (self.powers and other.powers):
+            return Size(self.factor * other.factor, self.powers or other.powers)
         powers = dict(self.powers)
         for symbol, power in other.powers:
             powers[symbol] = powers.get(symbol, 0) + power
-        return Size(self.factor * other.factor, frozenset(p for p in powers.items() if p[1]))
+        return Size(self.factor * other.factor, frozenset([p for p in powers.items() if p[1]]))
 
     def to_the(self, exponent: float) -> Size:
-        powers = frozenset((symbol, power * exponent) for symbol, power in self.powers if exponent)
-        return Size(self.factor**exponent if self.factor > 0 else math.nan, powers)
+        powers = [(symbol, power * exponent) for symbol, power in self.powers if exponent]
+        return Size(self.factor**exponent if self.factor > 0 else math.nan, frozenset(powers))
 
     def over(self, other: Size) -> Size:
         return self.times(other.to_the(-1))
@@ -46,10 +49,7 @@ class Size(NamedTuple):
 
 
 def product(sizes: Iterable[Size]) -> Size:
-    result = Size()
-    for size in sizes:
-        result = result.times(size)
-    return result
+    return reduce(Size.times, sizes, ONE)
 
 
 class Axis:
@@ -59,7 +59,6 @@ class Axis:
         self.size = size
         self.parts = tuple(parts)
         """The axes that were merged into this one, or that it was split into, outermost first."""
-        self.claims: list[Claim] = []
         self._parent: Axis | None = None
 
     @property
@@ -89,7 +88,6 @@ class Axis:
         if kept.contains(merged) or merged.contains(kept) or kept.is_one or merged.is_one:
             return
         merged._parent = kept
-        kept.claims += merged.claims
         kept.size = merged.size if kept.size is None else kept.size
         kept.parts = kept.parts or merged.parts
 

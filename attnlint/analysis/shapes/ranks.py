@@ -1,17 +1,20 @@
 """How many axes a tensor must have, worked out backwards from what is done with it."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator
 
 from attnlint.analysis import operations as ops
 from attnlint.analysis.conditions import constant, integer, is_none
-from attnlint.analysis.graph import AttentionCall, Const, Items, Operation, Run, Value
+from attnlint.analysis.descriptions import NamedAxes
+from attnlint.analysis.graph import GRAPH_OPS, AttentionCall, Const, Items, Operation, Run, Value
 from attnlint.analysis.signatures import CALLS, RECURRENT, SDPA
 
 _USUAL, _DESCRIBED, _CERTAIN = range(3)
+_DEMAND_NOTHING = ops.BROADCASTING | GRAPH_OPS - {"attention", "item", "module"} | {"not"}
+"""Most of a run's values are made by these."""
 
 
-def wanted_ranks(run: Run, described: Mapping[Value, Sequence[str]]) -> dict[Value, int]:
-    wanted = {value: (_DESCRIBED, len(names)) for value, names in described.items()}
+def wanted_ranks(run: Run, described: NamedAxes) -> dict[Value, int]:
+    wanted = {value: (_DESCRIBED, len(said[0][0])) for value, said in described.items()}
 
     def want(value: Value | None, firmness: int, rank: int) -> None:
         if value is None or value.structured or value.from_constructor or rank <= 0:
@@ -24,8 +27,9 @@ def wanted_ranks(run: Run, described: Mapping[Value, Sequence[str]]) -> dict[Val
             firmness, rank = wanted[value]
             for operand, change in _changes(value):
                 want(operand, firmness, rank - change)
-        for operand, firmness, rank in _demands(value):
-            want(operand, firmness, rank)
+        if value.op not in _DEMAND_NOTHING:
+            for operand, firmness, rank in _demands(value):
+                want(operand, firmness, rank)
     return {value: rank for value, (_, rank) in wanted.items()}
 
 
@@ -114,7 +118,7 @@ def _is_setting(value: Value) -> bool:
     while not value.structured and not value.from_constructor and value.op != "module":
         if value.op in ("attr", "size", "item") and value.source and ops.is_shape(value.source):
             return True
-        if value.source is None or value.op in ops.BROADCASTING | {"call"}:
+        if value.source is None or value.op in ops.BROADCASTING or value.op == "call":
             return False
         value = value.source
     return value.op not in ("module", "attention", "items") and (

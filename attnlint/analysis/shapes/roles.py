@@ -1,11 +1,12 @@
 """Evidence for which axis is the batch, the sequence, the heads or the features."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
 
 from attnlint.analysis import operations as ops
 from attnlint.analysis.conditions import constant, integer, is_none
+from attnlint.analysis.descriptions import NamedAxes
 from attnlint.analysis.evidence import Reason, Strength
 from attnlint.analysis.graph import AttentionCall, External, Instance, Operation, Run, Value
 from attnlint.analysis.shapes import reshapes
@@ -27,6 +28,8 @@ _ROLE_NAMES: dict[Role, re.Pattern[str]] = {
     ),
 }
 _POOLS = frozenset({"mean", "sum", "max", "amax"})
+_MAY_POOL = _POOLS | ops.RESHAPES | {"getitem"}
+_SPREADS = ops.TILINGS | ops.EINOPS | {"add"}
 _TOKENIZER = re.compile(r"tokeni[sz]er|processor|encode_plus", re.IGNORECASE)
 
 _Found = Iterator[tuple[Axis, Role, Strength]]
@@ -52,29 +55,25 @@ def _named(axes: Sequence[Axis], names: Sequence[str]) -> _Found:
             yield axis, role or "other", strength
 
 
-def claim_roles(
-    run: Run, shapes: Shapes, described: Mapping[Value, list[tuple[Sequence[str], Reason]]]
-) -> None:
+def role_claims(run: Run, described: NamedAxes, shapes: Shapes) -> Iterator[tuple[Axis, Claim]]:
     for found, reason in (*_by_value(run, shapes, described), *_by_size_names(shapes)):
         for axis, role, strength in found:
             if not axis.is_one:
-                axis.root.claims.append(Claim(role, strength, reason))
+                yield axis, Claim(role, strength, reason)
 
 
-def _by_value(
-    run: Run, shapes: Shapes, described: Mapping[Value, list[tuple[Sequence[str], Reason]]]
-) -> Iterator[tuple[_Found, Reason]]:
+def _by_value(run: Run, shapes: Shapes, described: NamedAxes) -> Iterator[tuple[_Found, Reason]]:
     """In the order of execution, since a convolution defers to what was claimed before it."""
-    attended = False
+    attended, known = False, shapes.known
     for value in run.values:
-        shape = shapes.of(value)
+        shape = shapes.of(value) if value in known else None
         attended |= value.op == "attention"
         for names, reason in described.get(value, ()):
             if shape and len(shape) == len(names):
                 yield _named(shape, names), reason
         if shape is None and value.bindings and shapes.measured_by(value):
             yield from _by_variable_names(shapes, value)
-        if shape or value.op in ("attention", "einsum") or value.source in shapes.known:
+        if shape or value.op in ("attention", "einsum") or value.source in known:
             for found, message in _evidence(shapes, value, shape, attended):
                 yield found, Reason.at(value, message)
 
@@ -134,7 +133,7 @@ def _evidence(
     elif value.op in ops.EINOPS or value.op == "einsum":
         yield _pattern_names(shapes, value, source), "the axes are named in `{code}`"
     elif source and spatial and len(source) == spatial + 2:
-        yield _convolved(value, kind, source), "`{code}` has the batch on its first axis"
+        yield _convolved(shapes, value, source), "`{code}` has the batch on its first axis"
     elif source and len(source) == 2 and value.source not in shapes.static and _shifts(value):
         yield _batch_at(source, 0, Strength.USAGE), "`{code}` shifts each sample by one step"
     elif source and len(source) == 3 and kind in RECURRENT:
@@ -146,12 +145,12 @@ def _evidence(
             f"`{{code}}` has the batch on axis {position}",
         )
     elif shape and source and len(source) > len(shape) == 3 and value.op in ("view", "reshape"):
-        yield _folded_into_batch(value, source, shape), "`{code}` keeps the samples first"
+        yield _folded_into_batch(shapes, value, source, shape), "`{code}` keeps the samples first"
     elif source and _makes_tokens_of_a_map(value):
         yield _batch_at(source, 0, Strength.USAGE), "`{code}` makes tokens of a feature map"
-    elif source and len(source) == 3 and value.source not in shapes.static and _summarises(value):
+    elif source and len(source) == 3 and value.op in _MAY_POOL:
         yield _pooled(shapes, value, source, attended), "`{code}` keeps one result for each sample"
-    if shape and len(shape) == 3 and (value.op == "add" or value.op in ops.TILINGS | ops.EINOPS):
+    if shape and len(shape) == 3 and value.op in _SPREADS:
         yield (
             _shared_by_samples(shapes, value, shape),
             "`{code}` gives each sample the same tokens or positions",
@@ -169,10 +168,11 @@ def _pattern_names(shapes: Shapes, value: Value, source: Shape | None) -> _Found
         yield from _named(list(single.values()), list(single))
 
 
-def _convolved(value: Value, kind: str, source: Shape) -> _Found:
+def _convolved(shapes: Shapes, value: Value, source: Shape) -> _Found:
+    kind = ops.kind_of(value)
     if "batchnorm" in kind.lower() or "dropout" in kind.lower():
         return  # these treat every axis but the channels alike
-    if any(claim.role != "batch" for claim in source[0].claims):
+    if any(claim.role != "batch" for claim in shapes.claims(source[0])):
         return  # frames or windows, sent through a convolution side by side
     pointwise = kind == "Conv1d" and integer(ops.setting(value, "kernel_size")) == 1
     yield source[0], "batch", Strength.USAGE if pointwise else Strength.FLOW
@@ -252,10 +252,10 @@ def _summarises(value: Value, depth: int = 0) -> bool:
     )
 
 
-def _folded_into_batch(value: Value, source: Shape, shape: Shape) -> _Found:
+def _folded_into_batch(shapes: Shapes, value: Value, source: Shape, shape: Shape) -> _Found:
     """`reshape(-1, n, d)` of a larger tensor that starts with the batch, as for windows."""
     sizes = ops.listed(value.arguments, 1, "shape", "size") or [value]
-    is_batch = {claim.role for claim in source[0].claims} == {"batch"}
+    is_batch = {claim.role for claim in shapes.claims(source[0])} == {"batch"}
     if is_batch and integer(sizes[0]) == -1 and not any(a.contains(source[0]) for a in shape[1:]):
         yield shape[0], "batch", Strength.USAGE
 
@@ -281,7 +281,9 @@ def _pooled(shapes: Shapes, value: Value, source: Shape, attended: bool) -> _Fou
         gone = picked[0] if len(picked) == 1 and whole and constant(parts[0]) is not ... else None
     elif value.op in ops.RESHAPES and (shape := shapes.of(value)) and _joins_last_axes(value):
         gone = 1 if len(shape) == 2 and shape[0] is source[0] else None
-    if gone is not None and gone in ((0, 1) if attended else (1,)) and not source[gone].is_one:
+    if gone is None or gone not in ((0, 1) if attended else (1,)):
+        return
+    if not source[gone].is_one and value.source not in shapes.static and _summarises(value):
         yield from _batch_at(source, 1 - gone, Strength.USAGE)
 
 

@@ -1,25 +1,33 @@
 """Each tensor's axes, worked out forwards from those of its operands."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 
 from attnlint.analysis import operations as ops
 from attnlint.analysis.conditions import constant, integer, is_none
+from attnlint.analysis.descriptions import NamedAxes
 from attnlint.analysis.graph import AttentionCall, Const, Instance, Items, Operation, Run, Value
 from attnlint.analysis.shapes import reshapes
 from attnlint.analysis.shapes.axes import Axis, Shape, one
 from attnlint.analysis.shapes.ranks import wanted_ranks
+from attnlint.analysis.shapes.roles import role_claims
 from attnlint.analysis.shapes.table import Shapes
 from attnlint.analysis.signatures import CALLS, RECURRENT, SDPA
 
 _MAKES_STATIC = ops.CREATIONS | {"arange", "eye", "generate_square_subsequent_mask"}
 
 
-def solve_shapes(run: Run, described: Mapping[Value, Sequence[str]]) -> Shapes:
-    shapes = Shapes(wanted_ranks(run, described))
+def solve_shapes(run: Run, described: NamedAxes) -> Shapes:
+    ranks = wanted_ranks(run, described)
+    shapes = Shapes(ranks, partial(role_claims, run, described))
     for value in run.values:
-        shape = _shape(shapes, value)
-        if shape is None and value in shapes.wanted_ranks:
-            shape = tuple(Axis() for _ in range(shapes.wanted_ranks[value]))
+        shape = None
+        if rule := _RULES.get(value.op):
+            shape = rule(shapes, value)
+        elif value.source in shapes.known:
+            shape = _from_source(shapes, value)
+        if shape is None and value in ranks:
+            shape = tuple([Axis() for _ in range(ranks[value])])
         if shape is not None:
             shapes.known[value] = shape
             if _is_static(shapes, value):
@@ -30,12 +38,13 @@ def solve_shapes(run: Run, described: Mapping[Value, Sequence[str]]) -> Shapes:
 def _is_static(shapes: Shapes, value: Value) -> bool:
     if value.from_constructor or value.op in _MAKES_STATIC:
         return not value.op.startswith("rand") or value.from_constructor
-    tensors = [operand for operand in value.inputs() if operand in shapes.known]
     if value.op == "attr":
         return True
+    if shapes.static.isdisjoint(value.inputs()):
+        return False
+    tensors = [operand for operand in value.inputs() if operand in shapes.known]
     return (
-        bool(tensors)
-        and value.op != "call"
+        value.op != "call"
         and all(t in shapes.static for t in tensors)
         and (
             value.op not in ops.BROADCASTING
@@ -45,12 +54,8 @@ def _is_static(shapes: Shapes, value: Value) -> bool:
     )
 
 
-def _shape(shapes: Shapes, value: Value) -> Shape | None:
-    if rule := _RULES.get(value.op):
-        return rule(shapes, value)
-    source = shapes.of(value.source)
-    if source is None:
-        return None
+def _from_source(shapes: Shapes, value: Value) -> Shape | None:
+    source = shapes.of(value.source) or ()
     if unary := _UNARY_RULES.get(value.op):
         return unary(shapes, value, source)
     kind = ops.kind_of(value)
@@ -92,7 +97,10 @@ def _through_module(value: Value, kind: str, source: Shape) -> Shape | None:
 def broadcast(
     shapes: Shapes, value: Value, operands: Sequence[Value] | None = None
 ) -> Shape | None:
-    operands = [o for o in operands or value.inputs() if not isinstance(o, Const)]
+    operands = operands or value.inputs()
+    if shapes.known.keys().isdisjoint(operands):
+        return None
+    operands = [o for o in operands if not isinstance(o, Const)]
     known = {o: shape for o in operands if (shape := shapes.of(o)) is not None}
     if not known:
         return None
@@ -132,11 +140,13 @@ def _is_number(shapes: Shapes, value: Value) -> bool:
 
 def _choice(shapes: Shapes, value: Value) -> Shape | None:
     """Where the arms' axes differ, the result has one of its own."""
+    if shapes.known.keys().isdisjoint(value.inputs()):
+        return None
     arms = [shapes.of(arm) for arm in value.inputs() if not is_none(arm)]
     first, last = (arms[0], arms[-1]) if arms else (None, None)
     if first is None or last is None or len(first) != len(last):
         return None
-    return tuple(_either(shapes, a, b) for a, b in zip(first, last, strict=True))
+    return tuple([_either(shapes, a, b) for a, b in zip(first, last, strict=True)])
 
 
 def _either(shapes: Shapes, first: Axis, second: Axis) -> Axis:

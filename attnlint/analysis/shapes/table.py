@@ -1,21 +1,40 @@
 """The shapes found so far, and the sizes that follow from them."""
 
+from collections.abc import Callable, Iterable, Sequence
+
 from attnlint.analysis.conditions import constant, integer, is_none
 from attnlint.analysis.graph import Const, Value
 from attnlint.analysis.operations import is_shape
-from attnlint.analysis.shapes.axes import Axis, Shape, Size, product
+from attnlint.analysis.shapes.axes import Axis, Claim, Shape, Size, product
 
-_SAME_NUMBER = frozenset({"builtins.int", "builtins.float", "tensor", "float", "to", "Tensor"})
+_EXPONENTS = {
+    **{"sqrt": 0.5, "rsqrt": -0.5, "reciprocal": -1},
+    **dict.fromkeys(("builtins.int", "builtins.float", "tensor", "float", "to", "Tensor"), 1),
+}
 _DEEPEST_SIZE = 12
 
 
 class Shapes:
-    def __init__(self, wanted_ranks: dict[Value, int]) -> None:
+    def __init__(
+        self,
+        wanted_ranks: dict[Value, int],
+        find_claims: Callable[["Shapes"], Iterable[tuple[Axis, Claim]]],
+    ) -> None:
         self.wanted_ranks = wanted_ranks
         self.known: dict[Value, Shape] = {}
         self.static: set[Value] = set()
         """Tensors that don't depend on the data: parameters, buffers and what is made of them."""
         self.sized_by: dict[Value, Axis] = {}
+        self._find_claims = find_claims
+        self._claims: dict[Axis, list[Claim]] | None = None
+
+    def claims(self, axis: Axis) -> Sequence[Claim]:
+        """What is said of an axis's role. While they are being found, the claims so far."""
+        if self._claims is None:
+            self._claims = {}
+            for subject, claim in self._find_claims(self):
+                self._claims.setdefault(subject.root, []).append(claim)
+        return self._claims.get(axis.root, ())
 
     def of(self, value: Value | None) -> Shape | None:
         shape = self.known.get(value) if value else None
@@ -23,7 +42,7 @@ class Shapes:
 
     def listed_by(self, value: Value | None) -> Shape | None:
         """The axes whose sizes `x.shape`, `x.size()[1:]` and their like hold."""
-        if value is None or value.source is None or not is_shape(value):
+        if value is None or not is_shape(value):
             return None
         if value.op in ("attr", "size"):
             return self.of(value.source)
@@ -41,9 +60,10 @@ class Shapes:
             axes = self.of(value.source)
             index = integer(value.arguments.get(1, "dim")) if value.op == "size" else 0
         elif value.op in ("getitem", "item"):
-            axes, index = self.listed_by(value.source), integer(value.inputs()[1])
-            if axes and getattr(value, "count", None) not in (None, len(axes)):
+            axes = self.listed_by(value.source)
+            if not axes or getattr(value, "count", None) not in (None, len(axes)):
                 return None
+            index = integer(value.inputs()[1])
         elif value.op == "builtins.int" and value.source:
             return self.measured_by(value.source)
         else:
@@ -66,7 +86,7 @@ class Shapes:
 
     def size(self, value: Value, depth: int = 0) -> Size:
         """A number, in terms of settings and of the lengths of axes."""
-        if isinstance(value, Const) and isinstance(value.value, int | float):
+        if isinstance(value, Const) and isinstance(value.value, (int, float)):
             return Size(value.value)
         if depth > _DEEPEST_SIZE:
             return Size.unknown(value)
@@ -74,11 +94,9 @@ class Shapes:
             return self.extent(axis, depth + 1)
         op, operands = value.op, value.inputs()
         if op in ("mul", "div", "floordiv") and len(operands) == 2:
-            left, right = (self.size(operand, depth + 1) for operand in operands)
+            left, right = self.size(operands[0], depth + 1), self.size(operands[1], depth + 1)
             return left.times(right) if op == "mul" else left.over(right)
-        exponent = {"sqrt": 0.5, "rsqrt": -0.5, "reciprocal": -1}.get(
-            op, 1 if op in _SAME_NUMBER else None
-        )
+        exponent = _EXPONENTS.get(op)
         if op in ("pow", "builtins.pow") and len(operands) == 2:
             exponent = constant(operands[1], int | float)
         if exponent is not None and operands and abs(exponent) <= 4:
