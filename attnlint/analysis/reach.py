@@ -99,7 +99,7 @@ def _seeds(analyzer: Analyzer) -> list[Definition]:
         paths = {
             p for word in _WORDS if word != TRANSFORMER for p in project.files_mentioning(word)
         }
-        paths.update(project.files_matching(_TORCH_TRANSFORMER))
+        paths.update(project.files_matching(_TORCH_TRANSFORMER, TRANSFORMER))
         outlines = analyzer.outlines(sorted(paths))
         return [unit for outline in outlines for unit in naming_units(outline)]
 

@@ -24,6 +24,8 @@ class Job(NamedTuple):
     """Files of one project."""
     notes: Notes | None
     """The project's survey, if it is known."""
+    is_for_cache: bool = False
+    """If not, the only answers wanted are the digests of the files that items edit."""
 
 
 class Survey(NamedTuple):
@@ -39,7 +41,7 @@ class Result(NamedTuple):
 
 class Report(NamedTuple):
     results: list[Result | None]
-    """One for each file of a job. None if the file needed no analysis."""
+    """One for each file of a job. None if there is nothing to report or to store."""
     survey: Survey | None = None
     """The survey on which the results rest, unless the job brought it."""
 
@@ -98,8 +100,8 @@ class Analyst:
 
     def report(self, job: Job) -> Report:
         project = self._enter(job)
-        results = with_deep_stack(lambda: [self._result(project, path) for path in job.paths])
-        return Report(results, self._survey)
+        results = with_deep_stack(lambda: [self._result(project, p, job) for p in job.paths])
+        return Report(results, self._survey if job.is_for_cache else None)
 
     def _enter(self, job: Job) -> Project:
         last = self._project
@@ -118,7 +120,7 @@ class Analyst:
         if _bytes_held(project) > _MOST_BYTES_HELD / 2:
             gc.collect(0)  # the collector is off, so all that was made since last time is young
 
-    def _result(self, project: Project, path: Path) -> Result | None:
+    def _result(self, project: Project, path: Path, job: Job) -> Result | None:
         try:
             if not self._needs_analysis(project, path):
                 return None
@@ -136,8 +138,12 @@ class Analyst:
                 items, errors = [], [FileError(path, cause)]
         project.finish_file()
         asked.add(("outline", path))
+        if not job.is_for_cache:
+            asked &= {("outline", file) for item in items for file in self._task.edited_files(item)}
         for question in asked.difference(self._answers):
             self._answers[question] = answer(project, question)
+        if not (items or errors or asked):
+            return None
         return Result(items, errors, {question: self._answers[question] for question in asked})
 
     def _needs_analysis(self, project: Project, path: Path) -> bool:

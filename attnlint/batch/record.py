@@ -151,12 +151,12 @@ def _stored(question: Question) -> Question:
     """A question in strings and numbers, which load several times faster than paths."""
     method, subject, *rest = question
     if method == "files_matching":
-        return method, subject.pattern, subject.flags
+        return method, subject.pattern, subject.flags, *rest
     return method, str(subject), *rest
 
 
 def _asked(question: Question) -> Question:
     method, subject, *rest = question
     if method == "files_matching":
-        return method, re.compile(subject, *rest)
+        return method, re.compile(subject, rest[0]), *rest[1:]
     return method, subject if method.startswith("files_") else Path(subject), *rest

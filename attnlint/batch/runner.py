@@ -113,7 +113,7 @@ class _Batch(Generic[Item]):
                 else:
                     self._finish(path, items, [], record.digest)
             if remaining:
-                yield Job(remaining, record.notes)
+                yield Job(remaining, record.notes, is_for_cache=True)
 
     def _reports(self, paths: Sequence[Path], workers: int | None) -> Iterator[tuple[Job, Report]]:
         from attnlint.project.modules import Projects

@@ -26,7 +26,7 @@ def in_workers(
     _ = task.surveyor  # imported once, if workers are forked
     lost = yield from _in_pool(task, workspace, jobs, count)
     # One death breaks the whole pool. A lone worker goes in order, so its first loss is the cause.
-    files = [Job([path], job.notes) for job in lost for path in job.paths]
+    files = [job._replace(paths=[path]) for job in lost for path in job.paths]
     while files := (yield from _in_pool(task, workspace, files, 1)):
         job = files.pop(0)
         cause = "internal error: the process that analysed it died, perhaps for lack of memory"

@@ -65,12 +65,12 @@ def sdpa_sites_in(file: FileFacts, units: Iterable[Definition]) -> list[Site[Att
 
 
 def sdpa_units(file: FileFacts) -> list[Definition]:
-    units = file.outline.units_mentioning(SDPA) if SDPA in file.outline.source.text else ()
+    units = file.outline.units_mentioning(SDPA)
     return [u for u in units if u.parent or not u.code.startswith(("from ", "import "))]
 
 
 def masked_sdpa_sites(file: FileFacts) -> Sequence[Site[AttentionCall]]:
-    if SDPA not in file.outline.source.text:
+    if not file.outline.source.holds(SDPA):
         return ()
     if not _is_crowded(file, SDPA):
         return file.sdpa_sites

@@ -35,12 +35,9 @@ _LOOP_FOR_OTHER_PROJECTION = re.compile(
 )
 _LINEAR_AS_TYPE = r"Linear\b(?!\s*\((?!\) *[:|]))"
 _TESTS_FOR_LINEAR = [
-    re.compile(pattern)
-    for pattern in (
-        _LINEAR_AS_TYPE,
-        r"""attr\s*\([^()]*["'](?:weight|reset_parameters)["']""",
-        r"named_parameters",
-    )
+    ("named_parameters", re.compile("named_parameters")),
+    ("Linear", re.compile(_LINEAR_AS_TYPE)),
+    ("attr", re.compile(r"""attr\s*\([^()]*["'](?:weight|reset_parameters)["']""")),
 ]
 _MOST_MODELS_BUILT = 3
 _TOP_LEVEL_NAME = re.compile(r"\n(?:def|class) +(\w+)")
@@ -55,7 +52,10 @@ _LINEAR_INIT = re.compile(
 
 def parameter_loops(file: FileFacts) -> list[Definition]:
     """The units that may redraw all of a model's parameters."""
-    text = file.outline.source.text
+    source = file.outline.source
+    if not (source.holds("parameters") and _names_a_scheme(file)):
+        return []
+    text = source.text
     loops = len(_PARAMETER_LOOP.findall(text))
     if not loops or loops == len(_LOOP_FOR_OTHER_PROJECTION.findall(text)):
         return []
@@ -64,16 +64,19 @@ def parameter_loops(file: FileFacts) -> list[Definition]:
 
 def linear_inits(file: FileFacts) -> list[Definition]:
     """The units that may redraw each Linear of a model with an MHA."""
-    if not _is_near_a_model(file):  # most models have such an init, and few of them an MHA
+    # Most models have such an init, and few of them an MHA.
+    if not (_names_a_scheme(file) and _is_near_a_model(file)):
         return []
     words = ("Linear", "hasattr", "getattr", "named_parameters", "__name__")
     return _units(file, words, _LINEAR_INIT)
 
 
+def _names_a_scheme(file: FileFacts) -> bool:
+    return any(map(file.outline.source.holds, _SCHEME_WORDS))
+
+
 def _units(file: FileFacts, words: Sequence[str], pattern: re.Pattern[str]) -> list[Definition]:
     """Those that have one of the words and match the pattern."""
-    if not any(scheme in file.outline.source.text for scheme in _SCHEME_WORDS):
-        return []
     units = dict.fromkeys(unit for word in words for unit in file.outline.units_mentioning(word))
     return [unit for unit in units if pattern.search(unit.code) and _may_reach_attention(unit)]
 
@@ -81,7 +84,7 @@ def _units(file: FileFacts, words: Sequence[str], pattern: re.Pattern[str]) -> l
 def _is_near_a_model(file: FileFacts) -> bool:
     """Whether the file builds a model with an MHA, or defines something that one names."""
     analyzer, source = file.analyzer, file.outline.source
-    if not any(test.search(source.text) for test in _TESTS_FOR_LINEAR):
+    if not any(source.holds(word) and test.search(source.text) for word, test in _TESTS_FOR_LINEAR):
         return False
     files, borrowed = analyzer.project.remember("near holders", lambda: _around_models(analyzer))
     return source.path in files or not borrowed.isdisjoint(_top_level_names(source.text))

@@ -76,10 +76,13 @@ class Project:
         self._asked.add(("files_borrowing", name))
         return self._searched(lambda search: search.files_borrowing(name))
 
-    def files_matching(self, pattern: re.Pattern[bytes]) -> Sequence[Path]:
-        """The sorted files whose bytes match. For a notebook, these are the bytes of its code."""
-        self._asked.add(("files_matching", pattern))
-        return self._searched(lambda search: search.files_matching(pattern))
+    def files_matching(self, pattern: re.Pattern[bytes], word: str = "") -> Sequence[Path]:
+        """The sorted files whose bytes match. For a notebook, these are the bytes of its code.
+
+        `word` is a whole identifier that every match holds. It makes the search quicker.
+        """
+        self._asked.add(("files_matching", pattern, word))
+        return self._searched(lambda search: search.files_matching(pattern, word))
 
     def remember(
         self,
@@ -160,9 +163,7 @@ class Project:
     def _source(self, path: Path) -> Source | FileError:
         if path not in self._sources:
             try:
-                data, searched = self.workspace.read(path), self.code(path)
-                # Usually the two are equal, and then one copy will do.
-                self._sources[path] = Source(path, searched if searched == data else data)
+                self._sources[path] = Source(path, self._search.data(path))
             except FileError as error:
                 self._sources[path] = error
         return self._sources[path]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import string
 from bisect import bisect_right
 from collections.abc import Callable, Sequence
 from functools import cached_property, partial
@@ -21,7 +22,7 @@ if TYPE_CHECKING:
 
 __all__ = ["Definition", "Outline", "check_limits"]
 
-_WORD = re.compile(r"\b[^\W\d]\w*")
+_WORDS_APART = str.maketrans(dict.fromkeys(string.punctuation.replace("_", ""), " "))
 _STAR_IMPORT = re.compile(r"import[\s\\]*\*")
 _END = attrgetter("end")
 _Found = TypeVar("_Found")
@@ -48,7 +49,7 @@ class Outline:
 
     def binders(self, name: str) -> Sequence[Definition]:
         """The top-level statements that may bind a name, in order. It errs towards more."""
-        if "_binders" not in vars(self) and name not in self.source.text:
+        if "_binders" not in vars(self) and not self.source.holds(name):
             return ()  # without scanning the file
         return self._binders.get(name, ())
 
@@ -68,7 +69,7 @@ class Outline:
     def units_mentioning(self, word: str) -> Sequence[Definition]:
         """The innermost definitions whose blanked code holds this whole identifier."""
         if word not in self._mentions:
-            found = _find_word(self.source.text, word, 0) >= 0
+            found = self.source.holds(word) and _may_be_in_code(self.source.text, word)
             self._mentions[word] = (
                 self._units(partial(_find_word, self.code, word)) if found else ()
             )
@@ -107,6 +108,13 @@ class Outline:
             for name in [definition.name] if definition.name else bound_names(definition.code):
                 binders.setdefault(name, []).append(definition)
         return binders
+
+
+def _may_be_in_code(text: str, word: str) -> bool:
+    end = 0
+    while (start := _find_word(text, word, end)) >= 0 and scanner.is_surely_prose(text, start):
+        end = start + len(word)
+    return start >= 0
 
 
 def _find_word(text: str, word: str, start: int) -> int:
@@ -160,7 +168,7 @@ class Definition:
 
     @cached_property
     def words(self) -> frozenset[str]:
-        return frozenset(_WORD.findall(self.outline.code, self.start, self.end))
+        return frozenset(filter(str.isidentifier, set(self.code.translate(_WORDS_APART).split())))
 
     @property
     def header_end(self) -> int:

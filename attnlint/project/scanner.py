@@ -3,12 +3,15 @@
 Everything here is linear in the text and accepts broken code.
 """
 
+import keyword
 import re
 from collections.abc import Iterator
 
 _PREFIXED = r"(?:(?<=\b[fFtT].)|(?<=\b[rR][fFtT].)|(?<=\b[fFtT][rR].))"
 _AFTER_QUOTE = (
     rf"Q(?:{_PREFIXED}()"
+    # A shortcut if no quote is escaped: `re` finds one character ten times faster than one of two.
+    r"|QQ[^Q]*(?:Q(?<!\\Q)(?!QQ)[^Q]*)*Q(?<!\\Q)QQ"
     r"|QQ[^Q\\]*(?:(?:\\[\s\S]?|Q(?!QQ))[^Q\\]*)*(?:QQQ|\Z())"
     r"|[^Q\\\n]*(?:\\[\s\S]?[^Q\\\n]*)*Q?)"
 )
@@ -24,6 +27,9 @@ _CONTINUATION = re.compile(r"\\\n")
 _NEXT_DEFINITION = re.compile(r"\n(?:@\w|(?:async def|def|class) \w+ *[(:\[])|\Z")
 _NEXT_DEFINITION_ANYWHERE = re.compile(r"[ \t]*(?:async def|def|class) \w")
 
+_KEYWORD = "|".join([*keyword.kwlist, "case", "match", "print", "type"])
+_BEFORE_PROSE = re.compile(rf"""(?:#[^"'{{\r\n]*|["'`]|\b(?!(?:{_KEYWORD}) )[A-Za-z]+ )\Z""")
+_BEFORE_PROSE_LENGTH = 120
 _CLAUSE = r"(?:else|elif|except|finally)\b"
 # No bracket can be open here in valid code, so one that is open hides nothing after it.
 _SURE_START = (
@@ -61,6 +67,16 @@ def blank(text: str) -> str:
     return _CONTINUATION.sub(_joined, code) if "\\" in code else code
 
 
+def is_surely_prose(text: str, start: int) -> bool:
+    """Whether its own line shows a name to lie in a comment or a string. It errs towards no.
+
+    In code, no name follows a `#`, a quote or another name.
+    """
+    earliest = max(start - _BEFORE_PROSE_LENGTH, 0)
+    line_start = max(text.rfind("\n", earliest, start), earliest)
+    return bool(_BEFORE_PROSE.search(text, line_start, start))
+
+
 def _joined(continuation: re.Match[str]) -> str:
     code, start = continuation.string, continuation.start()
     line_start = code.rfind("\n", 0, start) + 1
@@ -81,11 +97,15 @@ class _Blanker:
 
     def run(self) -> bool:
         """Blank the text, and say whether every triple-quoted string was closed."""
-        while self.done < len(self.text):
+        text = self.text
+        find_token = text.replace("'", '"').replace("#", '"').find
+        while self.done < len(text):
             if self.recovering:
-                boundary = _NEXT_DEFINITION.search(self.text, self.done + 1)
-                self.limit = boundary.start() if boundary else len(self.text)
-            while token := _STRING_OR_COMMENT.search(self.text, self.done, self.limit):
+                boundary = _NEXT_DEFINITION.search(text, self.done + 1)
+                self.limit = boundary.start() if boundary else len(text)
+            while (start := find_token('"', self.done)) >= 0 and (
+                token := _STRING_OR_COMMENT.match(text, start, self.limit)
+            ):
                 self._token(token, 0)
             self._keep(self.limit)
         return self.all_closed

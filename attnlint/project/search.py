@@ -18,13 +18,17 @@ from attnlint.project.workspace import Workspace
 _MOST_BYTES_KEPT = 96 * 2**20
 # An index of all words costs as much as some 250 scans for one, and most runs need fewer.
 _SCANS_BEFORE_INDEX = 256
+_STEM_SIZE = 4
 _RENAMED = re.compile(rb"\s+as\s")
 _WORDS_APART = bytes(byte if bytes([byte]).isalnum() or byte == 95 else 32 for byte in range(256))
 
 
 def code_bytes(workspace: Workspace, path: Path) -> bytes:
     """What to search: a file's bytes, or a notebook's code. Raises FileError."""
-    data = workspace.read(path)
+    return _code_in(path, workspace.read(path))
+
+
+def _code_in(path: Path, data: bytes) -> bytes:
     if str(path).endswith(".ipynb"):
         # A damaged notebook is refused only if its raw bytes show that it is needed.
         with contextlib.suppress(FileError):
@@ -39,21 +43,31 @@ class Search:
         self._workspace = workspace
         self._files = files
         self._kept: dict[Path, bytes] = {}
+        self._converted: set[Path] = set()
         self._all: list[tuple[Path, bytes]] | None = None
         self._room = _MOST_BYTES_KEPT
         self._mentions: dict[str, Sequence[Path]] = {}
+        self._stems: dict[bytes, list[tuple[Path, bytes]]] = {}
         self._borrowers: dict[str, Sequence[Path]] = {}
         self._matches: dict[re.Pattern[bytes], Sequence[Path]] = {}
 
     def code(self, path: Path) -> bytes:
         """Raises FileError."""
-        data = self._kept.get(path)
-        if data is None:
-            data = code_bytes(self._workspace, path)
-            if len(data) <= min(self._room, LARGEST_FILE_BYTES):
-                self._room -= len(data)
-                self._kept[path] = data
-        return data
+        code = self._kept.get(path)
+        if code is None:
+            data = self._workspace.read(path)
+            code = _code_in(path, data)
+            if code is not data:
+                self._converted.add(path)
+            if len(code) <= min(self._room, LARGEST_FILE_BYTES):
+                self._room -= len(code)
+                self._kept[path] = code
+        return code
+
+    def data(self, path: Path) -> bytes:
+        """A file's own bytes, which are usually its `code`. Raises FileError."""
+        code = self.code(path)
+        return self._workspace.read(path) if path in self._converted else code
 
     def files_mentioning(self, word: str) -> Sequence[Path]:
         spelling = word.encode(errors="replace")
@@ -63,7 +77,7 @@ class Search:
                 return self._index.get(spelling, ())
             self._mentions[word] = [
                 path
-                for path, data in self._contents()
+                for path, data in self._holding(spelling[:_STEM_SIZE])
                 if contains(data, spelling) and _holds_word(data, spelling)
             ]
         return self._mentions[word]
@@ -78,10 +92,10 @@ class Search:
             ]
         return self._borrowers[name]
 
-    def files_matching(self, pattern: re.Pattern[bytes]) -> Sequence[Path]:
+    def files_matching(self, pattern: re.Pattern[bytes], word: str = "") -> Sequence[Path]:
         if pattern not in self._matches:
-            found = [path for path, data in self._contents() if pattern.search(data)]
-            self._matches[pattern] = found
+            paths = self.files_mentioning(word) if word else self._files
+            self._matches[pattern] = [p for p in paths if pattern.search(self._searched_code(p))]
         return self._matches[pattern]
 
     @cached_property
@@ -91,6 +105,15 @@ class Search:
             for word in set(data.translate(_WORDS_APART).split()):
                 index[word].append(path)
         return index
+
+    def _holding(self, stem: bytes) -> Iterable[tuple[Path, bytes]]:
+        """A project's names come in families, such as `Bert...`, that share a few files."""
+        if stem not in self._stems:
+            found = (file for file in self._contents() if contains(file[1], stem))
+            if self._all is None:
+                return found  # keeping them would keep their bytes
+            self._stems[stem] = list(found)
+        return self._stems[stem]
 
     def _contents(self) -> Iterable[tuple[Path, bytes]]:
         if self._all is None and self._kept.keys() >= set(self._files):

@@ -8,6 +8,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from stringzilla import contains
+
 from attnlint.findings import Edit, FileError, Place
 
 if TYPE_CHECKING:
@@ -25,10 +27,7 @@ class Source:
     def __init__(self, path: Path, data: bytes) -> None:
         self.path = path
         self.data = data
-
-    @property
-    def is_notebook(self) -> bool:
-        return self.path.suffix.lower() == ".ipynb"
+        self.is_notebook = path.suffix.lower() == ".ipynb"
 
     @cached_property
     def text(self) -> str:
@@ -55,6 +54,10 @@ class Source:
             return tokenize.detect_encoding(lines.__next__)[0].removesuffix("-sig")
         except SyntaxError as error:
             raise FileError(self.path, f"has a bad coding line: {error.msg}") from None
+
+    def holds(self, piece: str) -> bool:
+        """`piece in self.text`, several times faster."""
+        return bool(contains(self._utf8, piece.encode(errors="surrogatepass")))
 
     @property
     def written_text(self) -> str:
@@ -124,6 +127,11 @@ class Source:
         if result.decode(self.encoding, "surrogateescape") != "".join(expected):
             raise UnicodeError  # an encoding with shift states, in which lengths don't add up
         return result
+
+    @cached_property
+    def _utf8(self) -> bytes:
+        is_plain = self.encoding == "utf-8" and not self.is_notebook
+        return self.data if is_plain else self.text.encode(errors="surrogatepass")
 
     @cached_property
     def _body(self) -> bytes:

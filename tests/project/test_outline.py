@@ -48,6 +48,7 @@ STATEMENTS = [
     "x = (a\n@b)",
     "x = 1 + \\\n2",
     "x = 'a\\\ndef b'",
+    'x = """a\\"""\ndef b\\\\"""',
     "x = '#'; y = '('",
     "x = r'\\'', r'\\\\'",
     "if a:\n    b\n# note\nelif c:\n    d\nelse:\n    e",
@@ -145,6 +146,22 @@ def test_units_are_the_innermost_definitions_outside_strings(word, starts):
     found = outline.units_mentioning(word)
     assert [text[:8] for text in texts(found)] == starts
     assert list(outline.units_matching(re.compile(rf"\b{word}\b"))) == list(found)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "x = a if attn else b",
+        "match attn:\n    case 1: pass",
+        "x = '#', attn",
+        "x = f'# {attn}'",
+        "x = '''\n# ''' + attn",
+        "# note\rattn",
+        "# the attn\nattn",
+    ],
+)
+def test_code_that_looks_like_prose_is_still_searched(text):
+    assert outline_of(text).units_mentioning("attn")
 
 
 @pytest.mark.parametrize(
