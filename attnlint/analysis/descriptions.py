@@ -1,14 +1,14 @@
 """What docstrings, comments and annotations say about a value's axes and a mask's polarity."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
-from functools import cache, lru_cache
+from collections.abc import Iterator, Sequence
+from functools import cached_property, lru_cache
 from typing import Literal, NamedTuple
 
 import libcst as cst
 
 from attnlint.analysis.evidence import Reason
-from attnlint.analysis.graph import Comment, Run, Value
+from attnlint.analysis.graph import Binding, Comment, Run, Value
 from attnlint.project.outline import Definition
 
 
@@ -34,26 +34,47 @@ _NEXT_ENTRY = re.compile(
 _LAYOUT_CALL = re.compile(r"permute|transpose|rearrange|view|reshape|squeeze|flatten|swap|move")
 
 
-def descriptions(run: Run) -> dict[Value, list[Description]]:
-    found: dict[Value, list[Description]] = {}
-    for value, description in (*_of_parameters(run), *_in_comments(run)):
-        found.setdefault(value, []).append(description)
-    return found
+class Descriptions:
+    """A function's docstring is read when one of its parameters is first asked about."""
+
+    def __init__(self, run: Run) -> None:
+        self._run = run
+
+    def of(self, value: Value) -> list[Description]:
+        found = [said for binding in value.bindings for said in _of_parameter(binding)]
+        return [*found, *self._commented.get(value, ())]
+
+    def named_axes(self) -> NamedAxes:
+        named: NamedAxes = {}
+        for value in self._run.values:
+            for text, reason in (
+                self.of(value) if value.bindings or value in self._commented else ()
+            ):
+                if names := axis_names(text):
+                    message = reason.message.replace("{described}", f"({', '.join(names)})")
+                    named.setdefault(value, []).append((names, reason._replace(message=message)))
+        return named
+
+    @cached_property
+    def _commented(self) -> dict[Value, list[Description]]:
+        found: dict[Value, list[Description]] = {}
+        for value, description in _in_comments(self._run):
+            found.setdefault(value, []).append(description)
+        return found
 
 
-def _of_parameters(run: Run) -> Iterator[tuple[Value, Description]]:
-    texts_in = cache(_texts_in)
-    for value in run.values:
-        for binding in value.bindings:
-            function = binding.frame.function
-            if type(binding.node) is not cst.Param or binding.frame.constructing:
-                continue
-            if function and function.syntax is None:
-                for text in texts_in(function.definition).get(binding.name, ()):
-                    message = f"`{binding.name}` is described as {{described}}"
-                    yield value, Description(text, Reason(binding.frame, binding.node, message))
+def _of_parameter(binding: Binding) -> Sequence[Description]:
+    name, node, frame = binding
+    function = frame.function
+    if type(node) is not cst.Param or frame.constructing or not function or function.syntax:
+        return ()
+    return [
+        Description(text, Reason(frame, node, f"`{name}` is described as {{described}}"))
+        for text in _texts_in(function.definition).get(name, ())
+    ]
 
 
+@lru_cache(maxsize=256)
 def _texts_in(definition: Definition) -> dict[str, tuple[str, ...]]:
     node = definition.node
     assert isinstance(node, cst.FunctionDef)
@@ -148,8 +169,9 @@ def _describes_present_value(comment: Comment, name: str) -> bool:
     first = comment.statement.body[0]
     if not isinstance(first, cst.Assign):
         return True
-    code = cst.Module([]).code_for_node(first)
-    return not (re.search(rf"\b{name}\b", code.partition("=")[0]) and _LAYOUT_CALL.search(code))
+    printed = cst.Module([]).code_for_node
+    is_assigned = name in re.findall(r"\w+", printed(first.targets[0]).partition("=")[0])
+    return not (is_assigned and _LAYOUT_CALL.search(printed(first)))
 
 
 _AXIS = r"[\w#][\w .*\u00d7+/'\\-]*(?:\([\w *+]*\))?|\([\w *+]*\)"
@@ -160,16 +182,6 @@ _BARE = re.compile(r"^\s*(?:shape:?\s*)?(\w+(?:\s*,\s*[\w*]+){2,}|[A-Z]{3,4})\s*
 _FLATTENED = re.compile(r"\(\w+ \* \.\.\. \* \w+\)")
 _NOT_A_SHAPE = re.compile(r"optional|tensor|\b(?:int|float|bool|none|default|or)\b|\.\.\.", re.I)
 _HEDGE = re.compile(r"batch[_ ]first|\bexpect|\bneeds?\b|\brequires?\b|\bnot\b|\bwants?\b", re.I)
-
-
-def named_axes(described: Mapping[Value, Sequence[Description]]) -> NamedAxes:
-    named: NamedAxes = {}
-    for value, said in described.items():
-        for text, reason in said:
-            if names := axis_names(text):
-                message = reason.message.replace("{described}", f"({', '.join(names)})")
-                named.setdefault(value, []).append((names, reason._replace(message=message)))
-    return named
 
 
 @lru_cache(maxsize=4096)

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import cached_property
 from typing import Any, TypeVar
 
-from attnlint.analysis.descriptions import Description, descriptions, named_axes
+from attnlint.analysis.descriptions import Descriptions
 from attnlint.analysis.graph import Frame, Run, Value
 from attnlint.analysis.manual.finder import Softmax, softmaxes
 from attnlint.analysis.masks.solve import Masks
@@ -31,12 +31,12 @@ class Facts:
         vars(self).clear()
 
     @cached_property
-    def descriptions(self) -> dict[Value, list[Description]]:
-        return descriptions(self.run)
+    def descriptions(self) -> Descriptions:
+        return Descriptions(self.run)
 
     @cached_property
     def shapes(self) -> Shapes:
-        return solve_shapes(self.run, named_axes(self.descriptions))
+        return solve_shapes(self.run, self.descriptions.named_axes())
 
     @cached_property
     def named_in(self) -> dict[Frame, list[Value]]:

@@ -161,10 +161,8 @@ def _missing_weights(file: FileFacts) -> Iterator[Finding]:
     if "in_proj_weight" not in text or not ("kdim" in text or "vdim" in text):
         return
     for site in file.sites(file.runs_matching(_PACKED_WEIGHT), reads):
-        code = code_of(site.frame)
-        if _PACKED_WEIGHT.search(code.definition.code) and not _KNOWS_OF_NONE.search(
-            code.definition.code
-        ):
+        code = site.frame.definition.code
+        if _PACKED_WEIGHT.search(code) and not _KNOWS_OF_NONE.search(code):
             yield finding(
                 "bad-call",
                 site.visits[0].value,

@@ -104,7 +104,7 @@ def _unvouched_entry(visit: _Visit, mask: Value) -> Value | None:
     """The parameter or batch entry that a mask is, unless a name or a description says causal."""
     chain = list(lineage(mask))
     entry = chain[-1]
-    said = [d.text for link in chain for d in visit.facts.descriptions.get(link, ())]
+    said = [d.text for link in chain for d in visit.facts.descriptions.of(link)]
     names = [name for link in chain for name in link.names()]
     is_entry = entry.op != "call" and not entry.frame.constructing and is_outside(entry)
     return entry if is_entry and not _SAYS_CAUSAL.search(" ".join(said + names)) else None

@@ -17,7 +17,8 @@ from attnlint.checks.reporting import code_of, finding, fix_from
 from attnlint.findings import Finding, Fix
 
 _TRIANGLE = re.compile(r"tri[ul]")
-_NUMERIC_PADDING = re.compile(r"= *[\w.]*pad\w*\)\.(?:float|long|int|unsqueeze)\(")
+_PAD_OPERAND = re.compile(r"= *[\w.]*pad\w*$")
+_NUMERIC_CAST = re.compile(r"\)\.(?:float|long|int|unsqueeze)\(")
 _ADDS_MASK = re.compile(r"\+=? *[\w.]*(?:mask|tri[ul]|bias)")
 
 
@@ -40,7 +41,7 @@ def inverted_fill(file: FileFacts) -> Iterator[Finding]:
 
 def added_switch(file: FileFacts) -> Iterator[Finding]:
     units = [u for u in file.softmax_units if _ADDS_MASK.search(u.code)]
-    pads = bool(units and _NUMERIC_PADDING.search(file.outline.code))
+    pads = bool(units) and _has_numeric_padding(file.outline.code)
     units = [u for u in units if pads or _TRIANGLE.search((u.parent or u).code)]
     for site in file.sites(file.runs_of(units), _sums):
         visits = mask_contexts(site, _has_known_term) if pads else site.visits
@@ -53,6 +54,14 @@ def added_switch(file: FileFacts) -> Iterator[Finding]:
                 mask.reasons,
                 advice="hide the scores with `masked_fill` and `-inf`",
             )
+
+
+def _has_numeric_padding(code: str) -> bool:
+    """Casts are far rarer than equals signs, so the search starts from those."""
+    return any(
+        _PAD_OPERAND.search(code, code.rfind("\n", 0, cast.start()) + 1, cast.start())
+        for cast in _NUMERIC_CAST.finditer(code)
+    )
 
 
 def _sums(facts: Facts) -> Iterator[Value]:

@@ -57,9 +57,9 @@ def key_axis(visit: _Visit, parameter: str) -> Axis | None:
     shape = visit.facts.shapes.of(call.value_of(parameter))
     if call.kind == SDPA:
         return shape[-2] if shape and len(shape) > 2 else None
-    flag, layout = agreed_flag(call), layout_of(visit.facts.shapes, shape)
-    if not shape or len(shape) != 3 or not flag:
+    if not shape or len(shape) != 3 or not (flag := agreed_flag(call)):
         return None
+    layout = layout_of(visit.facts.shapes, shape)
     return None if layout and layout.batch_first != flag.batch_first else shape[flag.batch_first]
 
 

@@ -113,11 +113,11 @@ def _padding_rank(visit: _Visit, slot: str, value: Value) -> _Fault | None:
 
 
 def _module_rank(visit: _Visit, attends: Attends, value: Value) -> _Fault | None:
-    slot, axes = attends.mask, batch_and_keys(visit, attends)
+    slot = attends.mask
     rank, shape = _rank(visit, slot, value), visit.facts.shapes.of(value)
     if rank == 3:
         is_shared = shape and _starts_with_one(shape, value) and mask_in(visit, slot).is_known
-        is_per_sample = shape and _is_the_batch(visit, shape[0], axes)
+        is_per_sample = shape and _is_the_batch(visit, attends, shape[0])
         is_widened = forms.padding_rank(visit.facts.masks, value) == 3
         lacks_heads = is_shared or is_per_sample or is_widened
         if not lacks_heads or 1 in map(integer, head_counts(visit.value)):
@@ -133,7 +133,8 @@ def _module_rank(visit: _Visit, attends: Attends, value: Value) -> _Fault | None
     )
 
 
-def _is_the_batch(visit: _Visit, axis: Axis, of_keys: tuple[Axis, Axis] | None) -> bool:
+def _is_the_batch(visit: _Visit, attends: Attends, axis: Axis) -> bool:
+    of_keys = batch_and_keys(visit, attends)
     return axis is of_keys[0] if of_keys else forms.is_batch(visit.facts.shapes, axis)
 
 
@@ -179,22 +180,22 @@ def _is_widened_once(visit: _Visit, slot: str, value: Value) -> bool:
 
 def batch_and_keys(visit: _Visit, attends: Attends) -> tuple[Axis, Axis] | None:
     """The two axes as the callee reads them, unless that reading is itself the fault."""
-    call = visit.value
-    keys = visit.facts.shapes.of(call.value_of(attends.key))
+    call, shapes = visit.value, visit.facts.shapes
+    keys = shapes.of(call.value_of(attends.key))
     if call.kind == SDPA:
         return (keys[0], keys[-2]) if keys and len(keys) == 4 else None
-    flag, layout = agreed_flag(call), layout_of(visit.facts.shapes, keys)
+    flag = agreed_flag(call)
     if flag is None or keys is None or len(keys) != 3 or keys[0] is keys[1]:
         return None
-    if layout and layout.batch_first != flag.batch_first:
+    if (layout := layout_of(shapes, keys)) and layout.batch_first != flag.batch_first:
         return None
     return (keys[0], keys[1]) if flag.batch_first else (keys[1], keys[0])
 
 
 def _transposed_padding(visit: _Visit, attends: Attends, slot: str) -> _Fault | None:
-    axes = batch_and_keys(visit, attends)
     shapes, call = visit.facts.shapes, visit.value
-    if axes is None or shapes.of(given_mask(visit, slot)) != axes[::-1]:
+    shape = shapes.of(given_mask(visit, slot))
+    if shape is None or shape[::-1] != batch_and_keys(visit, attends):
         return None
     layout = layout_of(shapes, shapes.of(call.value_of(attends.key)))
     return _Fault(
@@ -208,11 +209,10 @@ def _transposed_padding(visit: _Visit, attends: Attends, slot: str) -> _Fault | 
 
 def _sized_by_batch(visit: _Visit, attends: Attends) -> _Fault | None:
     call, shapes = visit.value, visit.facts.shapes
-    axes = batch_and_keys(visit, attends)
-    if axes is None or axes[0].is_one or shapes.same_length(*axes):
-        return None
     for option in present(call.value_of(attends.mask), call.guard.facts):
-        if (shapes.of(option) or ())[-2:] != (axes[0], axes[0]):
+        shape = shapes.of(option) or ()
+        axes = batch_and_keys(visit, attends) if len(shape) > 1 and shape[-1] is shape[-2] else None
+        if not axes or shape[-1] is not axes[0] or axes[0].is_one or shapes.same_length(*axes):
             continue
         sizes = list(dict.fromkeys(_sizes_in(visit, option, axes[0])))
         flag = agreed_flag(call)

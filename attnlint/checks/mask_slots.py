@@ -138,7 +138,7 @@ def _slipped_by_position(call: AttentionCall, slot: str) -> list[Reason] | None:
 def _comes_with_tokens(visit: _Visit, value: Value) -> bool:
     """Inner blocks also call their widened masks `attention_mask`; a model's entry does not."""
     *steps, origin = forms.same_shaped(value)
-    if any(_SAYS_WIDER.search(said.text) for said in visit.facts.descriptions.get(origin, ())):
+    if any(_SAYS_WIDER.search(said.text) for said in visit.facts.descriptions.of(origin)):
         return False
     if not isinstance(origin, Input) or any(step.op in _TO_BOOL for step in steps):
         return True

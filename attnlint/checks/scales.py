@@ -1,10 +1,12 @@
 """ATN601: scores that are not scaled by one over the root of the head's width."""
 
 from collections.abc import Iterator
+from functools import cache
 from typing import Any
 
 from attnlint.analysis.analyzer import Analyzer
 from attnlint.analysis.evidence import Reason
+from attnlint.analysis.facts import Facts
 from attnlint.analysis.graph import Value
 from attnlint.analysis.manual.candidates import has_unusual_root, neighbours_naming
 from attnlint.analysis.manual.scale_faults import FaultKind, ScaleFault, scale_fault
@@ -16,6 +18,7 @@ from attnlint.checks.scale_fixes import scale_fix
 from attnlint.findings import Finding
 from attnlint.project.outline import Definition
 
+_Judged = list[tuple[Scaling, ScaleFault | None]]
 _TOO_FLAT = "the softmax is too flat, so attention stays close to an average"
 _WORDING: dict[FaultKind, tuple[str, str]] = {
     "model width": ("the scores are scaled by the model's width, not the head's", _TOO_FLAT),
@@ -34,12 +37,12 @@ def wrong_scale(file: FileFacts) -> Iterator[Finding]:
 
 
 def _check(file: FileFacts, site: Site[Value]) -> Iterator[Finding]:
-    visits = site.contexts(lambda visit: _is_settled(file.analyzer, visit), _may_set_scale)
-    judged = [
-        (path, scale_fault(visit.facts.shapes, path))
-        for visit in visits
-        for path in scalings(visit.value)
-    ]
+    judge = cache(_judged)
+    visits = site.contexts(
+        lambda visit: _is_settled(file.analyzer, visit, judge(visit.value, visit.facts)),
+        _may_set_scale,
+    )
+    judged = [pair for visit in visits for pair in judge(visit.value, visit.facts)]
     by_place: dict[Value, list[ScaleFault]] = {}
     for _, fault in judged:
         if fault:
@@ -58,18 +61,19 @@ def _check(file: FileFacts, site: Site[Value]) -> Iterator[Finding]:
         )
 
 
+def _judged(attention: Value, facts: Facts) -> _Judged:
+    return [(path, scale_fault(facts.shapes, path)) for path in scalings(attention)]
+
+
 def _seat(file: FileFacts, site: Site[Value], fault: ScaleFault) -> Value:
     step = fault.factor.step
     return step if step.frame.definition.outline is file.outline else site.visits[0].value
 
 
-def _is_settled(analyzer: Analyzer, visit: Visit[Value]) -> bool:
-    paths = scalings(visit.value)
-    if any(scale_fault(visit.facts.shapes, path) for path in paths):
+def _is_settled(analyzer: Analyzer, visit: Visit[Value], judged: _Judged) -> bool:
+    if any(fault for _, fault in judged) or not any(_is_open(visit, path) for path, _ in judged):
         return True
     start = visit.facts.run.start
-    if not any(_is_open(visit, path) for path in paths):
-        return True
     return not any(map(_may_set_scale, neighbours_naming(start) or analyzer.users(start)))
 
 

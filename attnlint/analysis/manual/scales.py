@@ -136,8 +136,10 @@ def _joined(earlier: Iterable[Scaling], later: list[Scaling]) -> list[Scaling]:
     return [both for first in earlier for second in later if (both := first.then(second))]
 
 
-def _merged(paths: Iterable[Scaling]) -> list[Scaling]:
+def _merged(paths: list[Scaling]) -> list[Scaling]:
     """Paths that scale alike become one, under the conditions that they share."""
+    if len(paths) < 2:
+        return paths
     found: dict[object, Scaling] = {}
     for path in paths:
         other = found.get((path.factors, path.product), path).conditions

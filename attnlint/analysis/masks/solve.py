@@ -1,8 +1,8 @@
 """A mask's cells and dtype, worked out on demand from the operations that built it."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable
 
-from attnlint.analysis.descriptions import Description
+from attnlint.analysis.descriptions import Descriptions
 from attnlint.analysis.graph import AttentionCall, Const, Input, Operation, Value
 from attnlint.analysis.masks import building, moving, origins, usage
 from attnlint.analysis.masks.cells import HUGE, UNKNOWN, Mask
@@ -18,9 +18,7 @@ _DEEPEST = 60
 
 
 class Masks:
-    def __init__(
-        self, solve_shapes: Callable[[], Shapes], described: Mapping[Value, Sequence[Description]]
-    ) -> None:
+    def __init__(self, solve_shapes: Callable[[], Shapes], described: Descriptions) -> None:
         self._solve_shapes = solve_shapes
         self._described = described
         self._solved: dict[Value, Mask] = {}
@@ -47,7 +45,7 @@ class Masks:
             return mask
         if value.structured or isinstance(value, Const):
             return mask
-        found = origins.described_mask(self._described.get(value, ()))
+        found = origins.described_mask(self._described.of(value))
         is_origin = value.op == "getitem" or value.op not in origins.REARRANGING
         if not found and not mask.is_known and is_origin:
             found = usage.used_mask(value) or origins.conventional_mask(value)

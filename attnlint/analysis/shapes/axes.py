@@ -59,20 +59,23 @@ class Axis:
         self.size = size
         self.parts = tuple(parts)
         """The axes that were merged into this one, or that it was split into, outermost first."""
-        self._parent: Axis | None = None
+        self.parent: Axis | None = None
 
     @property
     def root(self) -> Axis:
-        axis = self
-        while axis._parent:
-            axis = axis._parent
-        if axis is not self:
-            self._parent = axis
+        if self.parent is None:
+            return self
+        axis = self.parent
+        while axis.parent:
+            axis = axis.parent
+        self.parent = axis
         return axis
 
     @property
     def is_one(self) -> bool:
-        size = self.root.size
+        size = (self.root if self.parent else self).size
+        if size is None:
+            return False
         return size == ONE if isinstance(size, Size) else getattr(size, "value", None) == 1
 
     def leaves(self) -> list[Axis]:
@@ -81,13 +84,16 @@ class Axis:
         return [leaf for part in root.parts for leaf in part.leaves()] if root.parts else [root]
 
     def contains(self, other: Axis) -> bool:
-        return self.root is other.root or any(part.contains(other) for part in self.root.parts)
+        root = self.root
+        return root is other.root or (
+            bool(root.parts) and any(p.contains(other) for p in root.parts)
+        )
 
     def unite(self, other: Axis) -> None:
         kept, merged = self.root, other.root
         if kept.contains(merged) or merged.contains(kept) or kept.is_one or merged.is_one:
             return
-        merged._parent = kept
+        merged.parent = kept
         kept.size = merged.size if kept.size is None else kept.size
         kept.parts = kept.parts or merged.parts
 

@@ -68,16 +68,26 @@ def _regrouped(shapes: Shapes, source: list[Axis], target: list[Axis | None]) ->
         if named and source:
             whole.unite(named[0])
         return [whole if source else named[0] if named else whole]
-    settings = not any(axis.contains(a) or a.contains(axis) for axis in named for a in source)
-    if len(source) == 2 and target[:1] == [None] and settings:
+    if len(source) == 2 and target[:1] == [None] and not _overlap(named, source):
         return [source[0], *_regrouped(shapes, source[1:], target[1:])]
-    rest = product(map(shapes.extent, source)).over(product(map(shapes.extent, named)))
-    unnamed = (a for a in source for a in (a, *a.leaves()) if a not in named)
-    inferred = next((axis for axis in unnamed if shapes.extent(axis).equals(rest)), Axis(rest))
-    result = [axis or inferred for axis in target]
+    result = named
+    if None in target:
+        inferred = _inferred(shapes, source, named)
+        result = [axis or inferred for axis in target]
     if len(source) == 1:
         source[0].split([axis for axis in result if not axis.is_one])
     return result
+
+
+def _overlap(first: Sequence[Axis], second: Sequence[Axis]) -> bool:
+    return any(a.contains(b) or b.contains(a) for a in first for b in second)
+
+
+def _inferred(shapes: Shapes, source: Sequence[Axis], named: Sequence[Axis]) -> Axis:
+    """The axis that -1 stands for."""
+    rest = product(map(shapes.extent, source)).over(product(map(shapes.extent, named)))
+    unnamed = (a for a in source for a in (a, *a.leaves()) if a not in named)
+    return next((axis for axis in unnamed if shapes.extent(axis).equals(rest)), Axis(rest))
 
 
 def flatten(shapes: Shapes, value: Value, source: Shape) -> Shape | None:

@@ -37,8 +37,12 @@ class Shapes:
         return self._claims.get(axis.root, ())
 
     def of(self, value: Value | None) -> Shape | None:
-        shape = self.known.get(value) if value else None
-        return None if shape is None else tuple([axis.root for axis in shape])
+        if value is None or (shape := self.known.get(value)) is None:
+            return None
+        for axis in shape:
+            if axis.parent:
+                return tuple([axis.root for axis in shape])
+        return shape
 
     def listed_by(self, value: Value | None) -> Shape | None:
         """The axes whose sizes `x.shape`, `x.size()[1:]` and their like hold."""

@@ -62,7 +62,7 @@ def _documented_rank(folding: Folding, parameter: cst.CSTNode) -> Rank:
     counts = {
         len(axis_names(text) or ())
         for seen in visits
-        for text, reason in seen.facts.descriptions.get(seen.value, ())
+        for text, reason in seen.facts.descriptions.of(seen.value)
         if reason.node is parameter
     }
     count = counts.pop() if len(counts) == 1 else 0
