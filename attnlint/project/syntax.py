@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
-from functools import cached_property, lru_cache
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 from attnlint.findings import FileError
@@ -140,13 +140,11 @@ class Fragment:
         return min(self._start + max(offset, 0), self._end)
 
     def _parse(self, code: str) -> cst.Module:
-        import libcst as cst
+        from attnlint.project.parser import parse, parse_import
 
         original = self._text()
         try:
-            return (
-                _parse_import(original) if _IMPORT.fullmatch(code) else cst.parse_module(original)
-            )
+            return parse_import(original) if _IMPORT.fullmatch(code) else parse(original)
         except Exception as error:  # LibCST also fails with TypeError and its own logic errors
             failure = error
         from attnlint.project.parser_gaps import explain, repairs
@@ -154,7 +152,7 @@ class Fragment:
         self._repairs = repairs(self._source.text[self._start : self._end], code)
         if self._repairs:
             try:
-                return cst.parse_module(self._text())
+                return parse(self._text())
             except Exception:
                 self._repairs = []
         cause, offset = explain(original, failure)
@@ -162,14 +160,6 @@ class Fragment:
 
     def _error(self, cause: str, offset: int) -> FileError:
         return FileError(self._source.path, cause, self._source.place(offset, offset))
-
-
-@lru_cache(maxsize=1024)
-def _parse_import(text: str) -> cst.Module:
-    """Files repeat their imports. Other code needs nodes of its own, as they stand for places."""
-    import libcst as cst
-
-    return cst.parse_module(text)
 
 
 def check_syntax(source: Source) -> None:
