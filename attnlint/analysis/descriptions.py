@@ -41,8 +41,11 @@ class Descriptions:
         self._run = run
 
     def of(self, value: Value) -> list[Description]:
-        found = [said for binding in value.bindings for said in _of_parameter(binding)]
-        return [*found, *self._commented.get(value, ())]
+        found: list[Description] = []
+        for binding in value.bindings:
+            if type(binding.node) is cst.Param and not binding.frame.constructing:
+                found += _of_parameter(binding)
+        return found + self._commented.get(value, [])
 
     def named_axes(self) -> NamedAxes:
         named: NamedAxes = {}
@@ -66,7 +69,7 @@ class Descriptions:
 def _of_parameter(binding: Binding) -> Sequence[Description]:
     name, node, frame = binding
     function = frame.function
-    if type(node) is not cst.Param or frame.constructing or not function or function.syntax:
+    if function is None or function.syntax:
         return ()
     return [
         Description(text, Reason(frame, node, f"`{name}` is described as {{described}}"))

@@ -157,8 +157,8 @@ def _missing_weights(file: FileFacts) -> Iterator[Finding]:
                 yield from (user for user, _ in tensor_uses(weight))
                 yield from (user for user in weight.users if f"{user.op}_" in INITIALISERS)
 
-    text = file.outline.source.text
-    if "in_proj_weight" not in text or not ("kdim" in text or "vdim" in text):
+    holds = file.outline.source.holds
+    if not holds("in_proj_weight") or not (holds("kdim") or holds("vdim")):
         return
     for site in file.sites(file.runs_matching(_PACKED_WEIGHT), reads):
         code = site.frame.definition.code

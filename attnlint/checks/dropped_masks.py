@@ -43,7 +43,7 @@ class _Dropped(NamedTuple):
 
 
 def dropped_mask(file: FileFacts) -> Iterator[Finding]:
-    if not _hints_at_mask(file.outline.source.text):
+    if not any(map(file.outline.source.holds, ("mask", "causal"))):
         return
     by_place: dict[cst.CSTNode, list[tuple[list[_Visit], _Dropped]]] = {}
     calls = (*file.module_sites, *sdpa_sites_in(file, filter(_may_drop, sdpa_units(file))))

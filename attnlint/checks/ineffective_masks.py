@@ -41,7 +41,7 @@ def ineffective_mask(file: FileFacts) -> Iterator[Finding]:
 
 def _unfilled_masks(file: FileFacts) -> Iterator[Finding]:
     """A mask for torch's attention, on which `masked_fill` was called as if it worked in place."""
-    if "masked_fill(" not in file.outline.source.text:
+    if not file.outline.source.holds("masked_fill("):
         return
     for site, _, slot in mask_slots(file):
         given = (m for v in site.visits for m in present(v.value.value_of(slot), {}))

@@ -30,7 +30,7 @@ def tiled_mask(file: FileFacts) -> Iterator[Finding]:
         for attends in CALLS[site.visits[0].value.kind].attentions:
             found = (_in_visit(visit, attends) for visit in visits_with_mask(site, attends.mask))
             yield from islice(filter(None, found), 1)
-    if "key_padding_mask" in file.outline.source.text:
+    if file.outline.source.holds("key_padding_mask"):
         wrappers = file.sites(file.runs_matching(_REPEATED_BY_HEADS), _wrapper_calls)
         yield from filter(None, (_in_wrapper(wrapper.visits[0]) for wrapper in wrappers))
 

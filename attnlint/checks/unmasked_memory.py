@@ -21,7 +21,7 @@ _Visit = Visit[AttentionCall]
 
 
 def unmasked_memory(file: FileFacts) -> Iterator[Finding]:
-    for site in file.module_sites if "mask" in file.outline.source.text else ():
+    for site in file.module_sites if file.outline.source.holds("mask") else ():
         attends = CALLS[site.visits[0].value.kind].attentions[-1]
         for visit in site.contexts(lambda visit: not _hangs_on_callers(visit)):
             if _is_unmasked(visit.value, attends) and (padded := _padded_by(visit, attends)):
