@@ -67,7 +67,7 @@ class Descriptions:
 
 
 def _of_parameter(binding: Binding) -> Sequence[Description]:
-    name, node, frame = binding
+    name, node, frame = binding.name, binding.node, binding.frame
     function = frame.function
     if function is None or function.syntax:
         return ()

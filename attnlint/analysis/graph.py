@@ -22,7 +22,9 @@ _FIRST_OPERANDS = ("input", "x", "tensor", "src")
 _VALUE = attrgetter("value")
 
 
-class Operand(NamedTuple):
+# Millions of these are made, and a class with slots is quicker to make than a named tuple.
+@dataclass(slots=True, unsafe_hash=True)
+class Operand:
     value: Value
     node: cst.BaseExpression | None = None
     """The expression in the user's frame; None if the value came out of `*args` or a container."""
@@ -33,9 +35,10 @@ class Operand(NamedTuple):
         return isinstance(self.value, Const) and self.value.node is self.node and not self.value.op
 
 
-class Arguments(NamedTuple):
+@dataclass(slots=True)
+class Arguments:
     positional: Sequence[Operand] = ()
-    keywords: Mapping[str, Operand] = {}
+    keywords: Mapping[str, Operand] = field(default_factory=dict)
     more_positional: bool = False
     """An unknown `*args` follows, or, for `more_keywords`, an unknown `**kwargs`."""
     more_keywords: bool = False
@@ -62,11 +65,11 @@ class Arguments(NamedTuple):
         return operand.value if operand else None
 
     def after(self, first: Operand) -> Arguments:
-        positional, keywords, more_positional, more_keywords = self
-        return Arguments([first, *positional], keywords, more_positional, more_keywords)
+        positional = [first, *self.positional]
+        return Arguments(positional, self.keywords, self.more_positional, self.more_keywords)
 
     def by_name(self, parameters: Sequence[str]) -> dict[str, Operand]:
-        return {**dict(zip(parameters, self.positional, strict=False)), **self.keywords}
+        return dict(zip(parameters, self.positional, strict=False), **self.keywords)
 
 
 class Test(NamedTuple):
@@ -78,14 +81,16 @@ class Test(NamedTuple):
     variables: Mapping[str, Value]
 
 
-class Guard(NamedTuple):
+@dataclass(slots=True)
+class Guard:
     """What holds on one path through the code."""
 
-    facts: Mapping[Value, bool] = {}
+    facts: Mapping[Value, bool] = field(default_factory=dict)
     tests: tuple[Test, ...] = ()
 
 
-class Binding(NamedTuple):
+@dataclass(slots=True, unsafe_hash=True)
+class Binding:
     """A name that a value went by: `node` is the parameter or the assignment's target."""
 
     name: str

@@ -203,7 +203,8 @@ def _mask_as_flag(visit: _Visit) -> Iterator[Finding]:
     call = visit.value
     if call.kind != MHA or len(call.arguments.positional) < 5:
         return
-    value, node = call.arguments.positional[4]
+    fifth = call.arguments.positional[4]
+    value, node = fifth.value, fifth.node
     if node is None or value.op in ("not", "is_none") or not given_mask(visit, "need_weights"):
         return
     code = code_of(call)

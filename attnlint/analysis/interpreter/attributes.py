@@ -44,7 +44,7 @@ _TRANSPOSES = {"T": ("t",), "mT": ("transpose", -2, -1)}
 
 
 def attribute(m: Machine, receiver: Operand, name: str) -> Value:
-    value, node = receiver
+    value, node = receiver.value, receiver.node
     if type(value) is Choice and value.structured:
         return m.for_options(value, lambda option: attribute(m, Operand(option, node), name))
     known = (_known_attribute if value.structured else annotated_mask)(m, value, name)

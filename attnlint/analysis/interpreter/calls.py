@@ -1,6 +1,7 @@
 """Calling: binding arguments, entering the project's functions, and building its classes."""
 
 import re
+from dataclasses import replace
 
 import libcst as cst
 
@@ -82,7 +83,7 @@ def call(m: Machine, callee: Value, arguments: Arguments, starting: bool = False
 
 
 def call_method(m: Machine, receiver: Operand, name: str, arguments: Arguments) -> Value:
-    value, node = receiver
+    value, node = receiver.value, receiver.node
     if type(value) is Choice and value.structured:
         return m.for_options(value, lambda o: call_method(m, Operand(o, node), name, arguments))
     if name == "register_forward_hook" and (hook := arguments.get(0, "hook")):
@@ -163,7 +164,7 @@ def _initialise(
         initialiser, arguments = classes.member(m, cls, "__post_init__"), Arguments()
     elif not (initialiser := classes.member(m, cls, "__init__")) and instance.kind:
         hidden = starting or arguments.more_keywords
-        torch_modules.construct(m, instance, arguments._replace(more_keywords=hidden))
+        torch_modules.construct(m, instance, replace(arguments, more_keywords=hidden))
     if initialiser:
         call(m, initialiser, arguments.after(Operand(instance)), starting)
 

@@ -156,7 +156,7 @@ def subscript(m: Machine, container: Operand, index: Operand) -> Value:
         found = _known_item(m, contents_of(option), index.value)
         if found is not None:
             return m.current(found)
-        arguments = Arguments([container._replace(value=m.read(option)), index])
+        arguments = Arguments([Operand(m.read(option), container.node), index])
         if key := constant(index.value, str):
             return m.current(m.once((option, key), lambda: _keyed(m, arguments, key)))
         return m.record(Operation("getitem", arguments))

@@ -43,7 +43,7 @@ def _branch(
     elif ends:
         m.guard, frame.variables = ends[0]
         if verdict is not None and not frame.returns:  # both arms would have led here
-            m.guard = m.guard._replace(tests=guard.tests)
+            m.guard = Guard(m.guard.facts, guard.tests)
     return bool(ends)
 
 

@@ -3,6 +3,8 @@
 import math
 import re
 from collections.abc import Callable
+from dataclasses import replace
+from functools import cache
 from typing import Any
 
 from attnlint.analysis.conditions import constant
@@ -63,8 +65,7 @@ _SCALAR_FUNCTIONS: dict[str, Callable[..., Any]] = {
 
 
 def call_external(m: Machine, callee: External, arguments: Arguments) -> Value:
-    package, name = callee.name.partition(".")[0], callee.name.rpartition(".")[2]
-    model = _MODELS.get(callee.name) or _MODELS.get(f"{package}.*.{name}")
+    package, name, model = _looked_up(callee.name)
     if model and (modelled := model(m, arguments)):
         return modelled
     if name in _TRANSPARENT and arguments.positional:
@@ -76,7 +77,7 @@ def call_external(m: Machine, callee: External, arguments: Arguments) -> Value:
     receiver = arguments.get(0)
     if name in ("__init__", "forward") and package == "torch" and isinstance(receiver, Instance):
         method = torch_modules.construct if name == "__init__" else torch_modules.forward
-        return method(m, receiver, arguments._replace(positional=arguments.positional[1:]))
+        return method(m, receiver, replace(arguments, positional=arguments.positional[1:]))
     scalar = _SCALAR_FUNCTIONS.get(name) if package in ("builtins", "math", "numpy") else None
     if scalar and (folded := fold(m, name, scalar, arguments)):
         return folded
@@ -89,6 +90,13 @@ def call_external(m: Machine, callee: External, arguments: Arguments) -> Value:
     return tensor_operation(m, name, arguments, callee)
 
 
+@cache
+def _looked_up(dotted: str) -> tuple[str, str, _Model | None]:
+    package, name = dotted.partition(".")[0], dotted.rpartition(".")[2]
+    return package, name, _MODELS.get(dotted) or _MODELS.get(f"{package}.*.{name}")
+
+
+@cache
 def _is_module_class(dotted: str, package: str, name: str) -> bool:
     if package == "torch":
         return bool(_TORCH_MODULE.fullmatch(dotted))
@@ -289,12 +297,13 @@ def _partial(m: Machine, arguments: Arguments) -> Value | None:
         return None
     positional = [Operand(operand.value) for operand in arguments.positional[1:]]
     keywords = {name: Operand(operand.value) for name, operand in arguments.keywords.items()}
-    return Partial(function, arguments._replace(positional=positional, keywords=keywords))
+    return Partial(function, replace(arguments, positional=positional, keywords=keywords))
 
 
 def _checkpoint(m: Machine, arguments: Arguments) -> Value | None:
     own = ("use_reentrant", "preserve_rng_state")
-    passed = arguments._replace(
+    passed = replace(
+        arguments,
         positional=[Operand(operand.value) for operand in arguments.positional[1:]],
         keywords={k: Operand(v.value) for k, v in arguments.keywords.items() if k not in own},
     )

@@ -112,7 +112,7 @@ class Machine(ABC):
         return conditions.truth(value, self.guard.facts)
 
     def assume(self, value: Value, outcome: bool, test: cst.BaseExpression | None) -> None:
-        facts, tests = self.guard
+        facts, tests = self.guard.facts, self.guard.tests
         if test is not None:
             tests = (*tests, Test(test, outcome, self.frame, dict(self.frame.variables)))
         self.guard = Guard(conditions.assuming(facts, value, outcome), tests)
@@ -216,9 +216,7 @@ class Machine(ABC):
         if in_then == in_otherwise:
             return self.guard
         *outer, test = holder.tests
-        return self.guard._replace(
-            tests=(*outer, test._replace(outcome=in_then), *self.guard.tests)
-        )
+        return Guard(self.guard.facts, (*outer, test._replace(outcome=in_then), *self.guard.tests))
 
 
 def _same_constant(first: Value, second: Value) -> bool:

@@ -90,7 +90,7 @@ def _setting_test(m: Machine, op: str, arguments: Arguments) -> Value:
     subject, other = arguments.positional
 
     def test(arm: Value) -> Value:
-        given = Arguments([subject._replace(value=arm), other])
+        given = Arguments([Operand(arm, subject.node), other])
         key = op, arm, _python_value(other.value)
         return fold(m, op, _FOLDS[op], given) or m.once(key, lambda: m.record(Operation(op, given)))
 

@@ -164,7 +164,7 @@ def _run_leftovers(m: Machine) -> None:
             m.main.add(member)
             _run_class(m, Class(member.name or "", member), None)
     entered = {frame.function for frame in m.run.frames}
-    for value in [v for v in m.run.values if isinstance(v, Function | Class)]:
+    for value in [v for v in m.run.values if type(v) is Function or type(v) is Class]:
         home = value.definition.parent or value.definition
         in_script = start.kind == home.kind == "statement" and home.outline is start.outline
         if home is not start and not in_script:

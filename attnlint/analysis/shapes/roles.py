@@ -106,7 +106,8 @@ def _beside_sequence(shapes: Shapes, sizes: Sequence[Value]) -> _Found:
 def _by_size_names(shapes: Shapes) -> Iterator[tuple[_Found, Reason]]:
     """`torch.randn(batch_size, seq_len, dim)`."""
     for size, axis in shapes.sized_by.items():
-        for name, node, frame in size.bindings[:1] if size.op != "mul" else ():
+        for first in size.bindings[:1] if size.op != "mul" else ():
+            name, node, frame = first.name, first.node, first.frame
             is_measured = name == "b" and (size.op == "size" or ops.is_shape(size.source or size))
             if len(name) > 1 or name == "B" or is_measured:
                 yield _named([axis], [name]), Reason(frame, node, f"an axis is sized by `{name}`")
