@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
+from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -66,7 +67,7 @@ class _AttentionTask:
 
     @property
     def surveyor(self) -> Surveyor:
-        from attnlint.analysis.reach import carried_units
+        from attnlint.analysis.survey import carried_units
 
         return carried_units
 
@@ -83,6 +84,9 @@ class _Lint(_AttentionTask):
         self.rule_names = frozenset(rule.name for rule in rules)
         self.key = " ".join(["check", *sorted(self.rule_names)])
 
+    def load(self) -> None:
+        import_module("attnlint.checks.registry")
+
     def analyse(self, project: Project, path: Path) -> tuple[list[Finding], list[FileError]]:
         return lint_file(project, path, self.rules)
 
@@ -92,6 +96,9 @@ class _Lint(_AttentionTask):
 
 class _ListSites(_AttentionTask):
     key = "sites"
+
+    def load(self) -> None:
+        import_module("attnlint.checks.summary")
 
     def analyse(self, project: Project, path: Path) -> tuple[list[SiteSummary], list[FileError]]:
         return sites_in_file(project, path)

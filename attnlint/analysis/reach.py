@@ -5,22 +5,17 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from attnlint.analysis.analyzer import Analyzer, top_of
-from attnlint.analysis.signatures import ATTENTION_MODULES, FUNCTIONAL, TRANSFORMER
+from attnlint.analysis.survey import TORCH_NAMES, carried_units, files_naming_attention
 from attnlint.analysis.vocabulary import builds_module, names_module
 from attnlint.findings import FileError
 from attnlint.project.bindings import bound_names
 from attnlint.project.modules import Project
 from attnlint.project.outline import Definition, Outline
 
-_WORDS = (*ATTENTION_MODULES, FUNCTIONAL)
-# The bare word is in too many comments and class names to search a project for.
-_TORCH_TRANSFORMER = re.compile(
-    rb"nn(?:\.Transformer\b|(?:\.modules[\w.]*)? import (?:\([^)]*|.*)\bTransformer\b)"
-)
 _IMPORT = re.compile(r"(?:from|import)\b|(?:if|try)\b[^(]*\bimport\b")
 _STORED = re.compile(r"self\s*\.\s*(\w+)\s*(?::[^=\n]*)?=")
 _CALLED_ON_OTHERS = re.compile(r"\.(?<!self\.)\s*(\w+)\s*\(")
-_NAME = "|".join(sorted(_WORDS, key=len, reverse=True))
+_NAME = "|".join(sorted(TORCH_NAMES, key=len, reverse=True))
 _HANDED_ON = re.compile(
     r"(?:\w\s*\(|,|^\s*\w+\s*=)\s*(?:\w+\s*=\s*)?[\w.]*MultiheadAttention\s*\("  # not to `self.x`
     rf"|[(,]\s*\w+\s*=\s*[\w.]*(?:{_NAME})\b"  # as a keyword argument
@@ -36,7 +31,7 @@ _HOLDER_HOPS = 4
 def naming_units(outline: Outline) -> list[Definition]:
     """The units of a file that name torch's attention classes, directly or by an alias."""
     units: list[Definition] = []
-    for word in _WORDS:
+    for word in TORCH_NAMES:
         if mentions := outline.units_mentioning(word):
             own = any(not _from_torch(binder) for binder in outline.binders(word))
             qualified = re.compile(rf"\b(?:nn|F|functional|activation|transformer)\s*\.\s*{word}\b")
@@ -70,14 +65,6 @@ def starts_for(analyzer: Analyzer, outline: Outline) -> list[Definition]:
     return list(dict.fromkeys([*naming_units(outline), *filter(None, carried)]))
 
 
-def carried_units(project: Project) -> dict[Path, tuple[tuple[str, int], ...]]:
-    """The survey of a project: `_reach`, with each unit as its file and offset."""
-    return {
-        path: tuple((str(unit.outline.source.path), unit.start) for unit in units)
-        for path, units in _reach(Analyzer(project)).items()
-    }
-
-
 def holders(analyzer: Analyzer) -> frozenset[Definition]:
     """The top-level definitions that may build an MHA, themselves or through others."""
 
@@ -95,19 +82,15 @@ def holders(analyzer: Analyzer) -> frozenset[Definition]:
 
 def _seeds(analyzer: Analyzer) -> list[Definition]:
     def find() -> list[Definition]:
-        project = analyzer.project
-        paths = {
-            p for word in _WORDS if word != TRANSFORMER for p in project.files_mentioning(word)
-        }
-        paths.update(project.files_matching(_TORCH_TRANSFORMER, TRANSFORMER))
-        outlines = analyzer.outlines(sorted(paths))
+        outlines = analyzer.outlines(files_naming_attention(analyzer.project))
         return [unit for outline in outlines for unit in naming_units(outline)]
 
     return analyzer.project.remember("seeds", find)
 
 
-def _reach(analyzer: Analyzer) -> dict[Path, list[Definition]]:
+def units_reached(project: Project) -> dict[Path, list[Definition]]:
     """For each file, the units that get attention modules without naming them."""
+    analyzer = Analyzer(project)
     reach: dict[Path, list[Definition]] = {}
     for seed in _seeds(analyzer):
         for unit in _receivers(analyzer, seed, _CARRIER_HOPS):

@@ -9,6 +9,7 @@ made anew if its own answers changed, and then only the notes that differ count 
 import os
 import re
 from collections.abc import Iterable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -99,6 +100,7 @@ class Record:
         old, self._stamps = self._stamps, stamps
         changed = {name for name, stamp in stamps.items() if not stamp or stamp != old.get(name)}
         touched = changed | (old.keys() - stamps.keys())
+        project.remind(partial(_files_found, self._answers))  # stale ones go before it searches
         if not (old and touched):
             return
         stale = set(self._stale(project, changed, touched, old.keys() != stamps.keys()))
@@ -145,6 +147,11 @@ class Record:
             method, subject = question[:2]
             if method == "note" and (self.notes is None or self.notes.get(subject, ()) != given):
                 yield question
+
+
+def _files_found(answers: Answers, question: Question) -> frozenset[str] | None:
+    found = answers.get(_stored(question))
+    return found if isinstance(found, frozenset) else None
 
 
 def _stored(question: Question) -> Question:

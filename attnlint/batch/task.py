@@ -27,7 +27,10 @@ class Task(Protocol[Item]):
 
     @property
     def surveyor(self) -> "Surveyor":
-        """Asking for it imports the analysis."""
+        """It makes the notes on a project."""
+
+    def load(self) -> None:
+        """Import the analysis now, and not when a file first needs it."""
 
     def may_concern(self, code: bytes) -> bool:
         """False if a file with this code is to get no result, whatever other files hold."""

@@ -23,7 +23,7 @@ def in_workers(
     task: Task[Any], workspace: Workspace, jobs: Sequence[Job], count: int
 ) -> Iterator[tuple[Job, Report]]:
     """The reports in the order in which they are ready."""
-    _ = task.surveyor  # imported once, if workers are forked
+    task.load()  # once for all workers, if they are forked
     lost = yield from _in_pool(task, workspace, jobs, count)
     # One death breaks the whole pool. A lone worker goes in order, so its first loss is the cause.
     files = [job._replace(paths=[path]) for job in lost for path in job.paths]

@@ -20,6 +20,9 @@ Question = tuple[Any, ...]
 Surveyor = Callable[["Project"], Mapping[Path, tuple[Any, ...]]]
 """Looks at a whole project, and returns notes on some files, made of strings and numbers."""
 
+Recall = Callable[[Question], frozenset[str] | None]
+"""The files that a search is known to find, if it is."""
+
 _Value = TypeVar("_Value")
 
 
@@ -38,6 +41,8 @@ class Project:
         self.files: Sequence[Path] = [*around.files, *files] if around else files
         self.bytes_outlined = 0
         self._search = Search(workspace, files)
+        self._found: dict[Question, Sequence[Path]] = {}
+        self._recall: Recall = lambda _: None
         self._sources: dict[Path, Source | FileError] = {}
         self._outlines: dict[Path, Outline] = {}
         self._remembered: dict[Hashable, tuple[Any, set[Question]]] = {}
@@ -68,21 +73,18 @@ class Project:
 
     def files_mentioning(self, word: str) -> Sequence[Path]:
         """The sorted files that hold this whole identifier, be it in a comment or a string."""
-        self._asked.add(("files_mentioning", word))
-        return self._searched(lambda search: search.files_mentioning(word))
+        return self._searched("files_mentioning", word)
 
     def files_borrowing(self, name: str) -> Sequence[Path]:
         """Those of `files_mentioning` that may mean another file's definition by the name."""
-        self._asked.add(("files_borrowing", name))
-        return self._searched(lambda search: search.files_borrowing(name))
+        return self._searched("files_borrowing", name)
 
     def files_matching(self, pattern: re.Pattern[bytes], word: str = "") -> Sequence[Path]:
         """The sorted files whose bytes match. For a notebook, these are the bytes of its code.
 
         `word` is a whole identifier that every match holds. It makes the search quicker.
         """
-        self._asked.add(("files_matching", pattern, word))
-        return self._searched(lambda search: search.files_matching(pattern, word))
+        return self._searched("files_matching", pattern, word)
 
     def remember(
         self,
@@ -117,6 +119,10 @@ class Project:
     def settle(self, surveyor: Surveyor, notes: Mapping[str, tuple[Any, ...]]) -> None:
         """Supply a survey's result. Its readers then depend on their notes, not on all it read."""
         self._surveyor, self._notes = surveyor, notes
+
+    def remind(self, recall: Recall) -> None:
+        """Supply the searches of an earlier run that still hold, to spare reading every file."""
+        self._recall = recall
 
     def settled_note(self, path: Path) -> tuple[Any, ...]:
         return self._notes.get(str(path), ())
@@ -168,9 +174,23 @@ class Project:
                 self._sources[path] = error
         return self._sources[path]
 
-    def _searched(self, ask: Callable[[Search], Sequence[Path]]) -> Sequence[Path]:
-        found = ask(self._search)
-        return sorted([*ask(self.around._search), *found], key=str) if self.around else found
+    def _searched(self, method: str, *arguments: object) -> Sequence[Path]:
+        question = method, *arguments
+        self._asked.add(question)
+        if question not in self._found:
+            names = self._recall(question)
+            if names is not None:
+                found = [self._files_named[name] for name in sorted(names)]
+            else:
+                found = getattr(self._search, method)(*arguments)
+            if self.around:
+                found = sorted([*self.around._searched(method, *arguments), *found], key=str)
+            self._found[question] = found
+        return self._found[question]
+
+    @cached_property
+    def _files_named(self) -> dict[str, Path]:
+        return {str(path): path for path in self.files}
 
     @cached_property
     def _imports(self) -> Imports:
@@ -185,7 +205,10 @@ class Projects:
 
     def discard(self, root: Path) -> None:
         """Let go of the projects with this root, and of the files that they have read."""
-        self._listed = {key: pair for key, pair in self._listed.items() if pair[0].root != root}
+        name = str(root)  # compares faster
+        self._listed = {
+            key: pair for key, pair in self._listed.items() if str(pair[0].root) != name
+        }
         self._unlisted = {path: p for path, p in self._unlisted.items() if p.root != root}
 
     def of(self, path: Path) -> Project:

@@ -48,8 +48,6 @@ class Search:
         self._room = _MOST_BYTES_KEPT
         self._mentions: dict[str, Sequence[Path]] = {}
         self._stems: dict[bytes, list[tuple[Path, bytes]]] = {}
-        self._borrowers: dict[str, Sequence[Path]] = {}
-        self._matches: dict[re.Pattern[bytes], Sequence[Path]] = {}
 
     def code(self, path: Path) -> bytes:
         """Raises FileError."""
@@ -83,20 +81,12 @@ class Search:
         return self._mentions[word]
 
     def files_borrowing(self, name: str) -> Sequence[Path]:
-        if name not in self._borrowers:
-            spelling = name.encode(errors="replace")
-            self._borrowers[name] = [
-                path
-                for path in self.files_mentioning(name)
-                if not _means_its_own(self._searched_code(path), spelling)
-            ]
-        return self._borrowers[name]
+        paths, spelling = self.files_mentioning(name), name.encode(errors="replace")
+        return [path for path in paths if not _means_its_own(self._searched_code(path), spelling)]
 
-    def files_matching(self, pattern: re.Pattern[bytes], word: str = "") -> Sequence[Path]:
-        if pattern not in self._matches:
-            paths = self.files_mentioning(word) if word else self._files
-            self._matches[pattern] = [p for p in paths if pattern.search(self._searched_code(p))]
-        return self._matches[pattern]
+    def files_matching(self, pattern: re.Pattern[bytes], word: str) -> Sequence[Path]:
+        paths = self.files_mentioning(word) if word else self._files
+        return [path for path in paths if pattern.search(self._searched_code(path))]
 
     @cached_property
     def _index(self) -> dict[bytes, list[Path]]:

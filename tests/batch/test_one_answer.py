@@ -111,11 +111,20 @@ def test_the_command_notices_a_new_caller_and_a_changed_base(tmp_path):
     assert reported("heir.py") == []
 
 
+def imported_to_check(file):
+    command = [sys.executable, "-X", "importtime", "-m", "attnlint", file.name]
+    done = subprocess.run(command, cwd=file.parent, capture_output=True, text=True, check=True)
+    return {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+
+
+def test_a_model_in_a_project_without_attention_loads_no_parser(tmp_path):
+    (tmp_path / "net.py").write_text("class Net(nn.Module):\n    pass\n")
+    assert "libcst" not in imported_to_check(tmp_path / "net.py")
+
+
 def test_a_script_without_attention_loads_no_analysis(tmp_path):
     (tmp_path / "plot.py").write_text("import torch\nprint(torch.load('log.pt'))\n")
-    command = [sys.executable, "-X", "importtime", "-m", "attnlint", "plot.py"]
-    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True)
-    imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+    imported = imported_to_check(tmp_path / "plot.py")
     assert "attnlint.lint" in imported
     assert not imported & {"libcst", "multiprocessing", "pickle", "attnlint.project.scanner"}
     assert [path.name for path in tmp_path.iterdir()] == ["plot.py"]

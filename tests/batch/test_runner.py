@@ -35,6 +35,9 @@ class Quiz(NamedTuple):
     key: str = "quiz"
     surveyor: object = recommendations
 
+    def load(self):
+        pass
+
     def may_concern(self, code):
         return b"=" in code
 
@@ -126,6 +129,16 @@ def test_a_change_redoes_just_what_depended_on_it(root, later, change, redone):
     cached = quiz(root)
     assert analysed == redone
     assert cached == quiz(root, cached=False)
+
+
+def test_a_search_that_still_holds_is_not_repeated(root, later, monkeypatch):
+    write(root, {"d.py": "Block()"})
+    quiz(root)
+    write(root, {"c.py": "ask_callers = Block\n"})
+    read, real = set(), Workspace.read
+    monkeypatch.setattr(Workspace, "read", lambda self, p: read.add(p.name) or real(self, p))
+    [(_, callers)], _ = run(Quiz(), Workspace(), [root / "c.py"], None, Cache())
+    assert (callers, read) == ([root / "c.py", root / "d.py"], {"c.py"})
 
 
 def test_an_edit_within_one_tick_of_the_clock_is_noticed(root, monkeypatch):
