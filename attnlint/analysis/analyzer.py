@@ -11,6 +11,8 @@ from attnlint.analysis.vocabulary import acting_code, calls_attention, own_attri
 from attnlint.findings import FileError
 from attnlint.project.modules import Project
 from attnlint.project.outline import Definition, Outline
+from attnlint.project.search import RENAMED
+from attnlint.project.source import Source
 
 MOST_CALLERS = 6
 _TEST_FILE = re.compile(r"(?:^|/)(?:tests?/|test_[^/]*$|[^/]*_test\.py$)")
@@ -44,6 +46,12 @@ def _borrowed_names(code: str) -> set[str]:
     """What code may take from a module, as an attribute or with an import of its own."""
     imported = " ".join(_IMPORTED.findall(code))
     return {*_ATTRIBUTE.findall(code), *re.findall(r"\w+", imported)}
+
+
+def _aliases(source: Source, name: str) -> list[str]:
+    if not source.holds(name, then=RENAMED):
+        return []
+    return [alias[1] for rest in source.text.split(name)[1:] if (alias := _ALIAS.match(rest))]
 
 
 class _Use(NamedTuple):
@@ -134,8 +142,7 @@ class Analyzer:
         return self.project.remember(("borrowings", name), find)
 
     def _uses(self, outline: Outline, name: str) -> Iterator[_Use]:
-        aliases = (_ALIAS.match(rest) for rest in outline.source.text.split(name)[1:])
-        for word in (name, *(alias[1] for alias in aliases if alias)):
+        for word in (name, *_aliases(outline.source, name)):
             units = [u for u in outline.units_mentioning(word) if not _NO_USE.match(u.code)]
             if not units:
                 continue
@@ -154,7 +161,6 @@ class Analyzer:
         for path in paths:
             try:
                 outline = self.project.outline(path)
-                outline.source.text  # noqa: B018 - decoding may fail too
             except FileError:
                 continue
             yield outline

@@ -33,18 +33,18 @@ _LOOP_FOR_OTHER_PROJECTION = re.compile(
     r"""parameters\(\):\n( +)if (?!.*\b(?:or|not)\b|.*!=).*["'](?:c|out)_proj.*:\n"""
     r"(?:\1 .*\n)+(?!\s*\n\1\S|\1\s*\S)"
 )
-_LINEAR_AS_TYPE = r"Linear\b(?!\s*\((?!\) *[:|]))"
-_TESTS_FOR_LINEAR = [
-    ("named_parameters", re.compile("named_parameters")),
-    ("Linear", re.compile(_LINEAR_AS_TYPE)),
-    ("attr", re.compile(r"""attr\s*\([^()]*["'](?:weight|reset_parameters)["']""")),
-]
+_AS_TYPE = r"\b(?!\s*\((?!\) *[:|]))"
+_TESTS_FOR_LINEAR = {
+    "named_parameters": None,
+    "Linear": re.compile(_AS_TYPE.encode()),
+    "attr": re.compile(rb"""\s*\([^()]*["'](?:weight|reset_parameters)["']"""),
+}
 _MOST_MODELS_BUILT = 3
 _TOP_LEVEL_NAME = re.compile(r"\n(?:def|class) +(\w+)")
 _WALKS = re.compile(r"(?:modules|children|[.\s_]parameters|apply)(?<!reset_parameters)\s*\(")
 _TAKES_A_MODULE = re.compile(r"def\s+(?!__init__)\w+\s*\(\s*(?:self\s*,\s*)?(?!self\b)\w")
 _LINEAR_INIT = re.compile(
-    rf"(?:{_LINEAR_AS_TYPE}|hasattr|getattr|endswith|__name__)"
+    rf"(?:Linear{_AS_TYPE}|hasattr|getattr|endswith|__name__)"
     r".*(?:normal|uniform|orthogonal|_init|reset_parameters)_?\s*\(",
     re.DOTALL,
 )
@@ -84,7 +84,7 @@ def _units(file: FileFacts, words: Sequence[str], pattern: re.Pattern[str]) -> l
 def _is_near_a_model(file: FileFacts) -> bool:
     """Whether the file builds a model with an MHA, or defines something that one names."""
     analyzer, source = file.analyzer, file.outline.source
-    if not any(source.holds(word) and test.search(source.text) for word, test in _TESTS_FOR_LINEAR):
+    if not any(source.holds(word, then) for word, then in _TESTS_FOR_LINEAR.items()):
         return False
     files, borrowed = analyzer.project.remember("near holders", lambda: _around_models(analyzer))
     return source.path in files or not borrowed.isdisjoint(_top_level_names(source.text))

@@ -61,7 +61,7 @@ class Imports:
         above = [folder for folder in folders_upward(own) if folder in self._folders]
         for folder in above:
             # Beside a script, a file with a well-known name is as likely to be a helper.
-            is_own_package = importer.is_relative_to(os.path.join(folder, top))
+            is_own_package = str(importer).startswith(os.path.join(folder, top, ""))
             is_believable = top not in _WELL_KNOWN or is_own_package or folder == own == self._root
             if is_believable and not self._is_in_package(folder):
                 yield folder

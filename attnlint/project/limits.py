@@ -4,6 +4,7 @@ LibCST's parser crashes the process on very deep code, so it only sees what pass
 """
 
 import re
+import string
 import sys
 import threading
 from collections.abc import Callable
@@ -26,9 +27,10 @@ LONGEST_CHAIN = 2_500
 _STACK_BYTES = 256 * 2**20
 _SPARE_FRAME_SLOTS = 2**16
 _RECURSION_LIMIT = 100_000
-_LINK = re.compile(
-    r"""[][(){},;\n."']|[-+*/%@&|^~<>]+|\b(?:and|or|not|if|else|for|lambda|await|yield)\b"""
-)
+_LINKING_WORDS = ("and", "or", "not", "if", "else", "for", "lambda", "await", "yield")
+_LINK = re.compile(rf"""[][(){{}},;\n."']|[-+*/%@&|^~<>]+|\b(?:{"|".join(_LINKING_WORDS)})\b""")
+_ONLY_LINKS = str.maketrans("", "", string.ascii_letters + string.digits + "_ \n,:=")
+_ONLY_BRACKETS = dict.fromkeys(range(128)) | str.maketrans("([{)]}", "((()))")
 _INDENT = re.compile(r":[ \t]*\n\s*?([ \t]*)\S")
 _thread = threading.local()
 
@@ -37,9 +39,9 @@ _Result = TypeVar("_Result")
 
 
 def check_limits(source: Source) -> None:
-    """Raise FileError if the file is too long. Depth is checked when a definition is parsed."""
+    """Raise FileError if the file is too long or no text. Depth is checked on parsing."""
     is_huge = not source.is_notebook and len(source.data) > LARGEST_FILE_BYTES
-    if is_huge or len(source.text) > LONGEST_FILE:
+    if is_huge or (len(source.utf8) > LONGEST_FILE and len(source.text) > LONGEST_FILE):
         raise FileError(source.path, f"is longer than the limit of {LONGEST_FILE:,} characters")
 
 
@@ -54,7 +56,14 @@ def broken_limit(code: str) -> str | None:
         return f"blocks are nested deeper than the limit of {DEEPEST_INDENT}"
     if size <= LONGEST_CHAIN and sum(map(code.count, "([{")) <= DEEPEST_BRACKETS:
         return None
-    return _broken_expression_limit(code)
+    return None if _is_plainly_shallow(code) else _broken_expression_limit(code)
+
+
+def _is_plainly_shallow(code: str) -> bool:
+    """By counting: a chain has at most all links, and brackets that hold no others nest once."""
+    links = len(code.translate(_ONLY_LINKS)) + sum(map(code.count, _LINKING_WORDS))
+    depth = code.translate(_ONLY_BRACKETS).replace("()", "").count("(") + 1
+    return links <= LONGEST_CHAIN and depth <= DEEPEST_BRACKETS
 
 
 def _indent_depth(code: str) -> int:

@@ -16,6 +16,7 @@ from attnlint.project.bindings import bound_names
 from attnlint.project.limits import check_limits
 from attnlint.project.source import Source
 from attnlint.project.syntax import Fragment
+from attnlint.project.words import may_be_in_code
 
 if TYPE_CHECKING:
     import libcst as cst
@@ -23,7 +24,7 @@ if TYPE_CHECKING:
 __all__ = ["Definition", "Outline", "check_limits"]
 
 _WORDS_APART = str.maketrans(dict.fromkeys(string.punctuation.replace("_", ""), " "))
-_STAR_IMPORT = re.compile(r"import[\s\\]*\*")
+_STAR = re.compile(rb"[\s\\]*\*")
 _END = attrgetter("end")
 _Found = TypeVar("_Found")
 
@@ -34,6 +35,7 @@ class Outline:
     def __init__(self, source: Source) -> None:
         check_limits(source)
         self.source = source
+        self._binders: dict[str, Sequence[Definition]] = {}
         self._mentions: dict[str, Sequence[Definition]] = {}
 
     @cached_property
@@ -49,13 +51,16 @@ class Outline:
 
     def binders(self, name: str) -> Sequence[Definition]:
         """The top-level statements that may bind a name, in order. It errs towards more."""
-        if "_binders" not in vars(self) and not self.source.holds(name):
-            return ()  # without scanning the file
-        return self._binders.get(name, ())
+        if name not in self._binders:
+            is_scanned = "definitions" in vars(self)
+            self._binders[name] = (
+                self._find_binders(name) if is_scanned or self.source.holds(name) else ()
+            )
+        return self._binders[name]
 
     @cached_property
     def star_imports(self) -> Sequence[Definition]:
-        return self.binders("*") if _STAR_IMPORT.search(self.source.text) else ()
+        return self.binders("*") if self.source.holds("import", then=_STAR) else ()
 
     def units_matching(self, pattern: re.Pattern[str]) -> Sequence[Definition]:
         """The innermost definitions in whose blanked code a match starts."""
@@ -69,7 +74,7 @@ class Outline:
     def units_mentioning(self, word: str) -> Sequence[Definition]:
         """The innermost definitions whose blanked code holds this whole identifier."""
         if word not in self._mentions:
-            found = self.source.holds(word) and _may_be_in_code(self.source.text, word)
+            found = may_be_in_code(self.source.utf8, word.encode(errors="surrogatepass"))
             self._mentions[word] = (
                 self._units(partial(_find_word, self.code, word)) if found else ()
             )
@@ -101,20 +106,20 @@ class Outline:
             position = unit.header_end
         return units
 
+    def _find_binders(self, name: str) -> list[Definition]:
+        found = [d for d, code in self._statements if name in code and name in d.scan(bound_names)]
+        return sorted([*found, *self._named.get(name, ())], key=_END)
+
     @cached_property
-    def _binders(self) -> dict[str, list[Definition]]:
-        binders: dict[str, list[Definition]] = {}
+    def _statements(self) -> list[tuple[Definition, str]]:
+        return [(d, d.code) for d in self.definitions if d.name is None]
+
+    @cached_property
+    def _named(self) -> dict[str | None, list[Definition]]:
+        named: dict[str | None, list[Definition]] = {}
         for definition in self.definitions:
-            for name in [definition.name] if definition.name else bound_names(definition.code):
-                binders.setdefault(name, []).append(definition)
-        return binders
-
-
-def _may_be_in_code(text: str, word: str) -> bool:
-    end = 0
-    while (start := _find_word(text, word, end)) >= 0 and scanner.is_surely_prose(text, start):
-        end = start + len(word)
-    return start >= 0
+            named.setdefault(definition.name, []).append(definition)
+        return named
 
 
 def _find_word(text: str, word: str, start: int) -> int:

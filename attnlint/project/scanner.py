@@ -3,7 +3,6 @@
 Everything here is linear in the text and accepts broken code.
 """
 
-import keyword
 import re
 from collections.abc import Iterator
 
@@ -27,9 +26,6 @@ _CONTINUATION = re.compile(r"\\\n")
 _NEXT_DEFINITION = re.compile(r"\n(?:@\w|(?:async def|def|class) \w+ *[(:\[])|\Z")
 _NEXT_DEFINITION_ANYWHERE = re.compile(r"[ \t]*(?:async def|def|class) \w")
 
-_KEYWORD = "|".join([*keyword.kwlist, "case", "match", "print", "type"])
-_BEFORE_PROSE = re.compile(rf"""(?:#[^"'{{\r\n]*|["'`]|\b(?!(?:{_KEYWORD}) )[A-Za-z]+ )\Z""")
-_BEFORE_PROSE_LENGTH = 120
 _CLAUSE = r"(?:else|elif|except|finally)\b"
 # No bracket can be open here in valid code, so one that is open hides nothing after it.
 _SURE_START = (
@@ -65,16 +61,6 @@ def blank(text: str) -> str:
         blanker.run()
     code = "".join(blanker.pieces)
     return _CONTINUATION.sub(_joined, code) if "\\" in code else code
-
-
-def is_surely_prose(text: str, start: int) -> bool:
-    """Whether its own line shows a name to lie in a comment or a string. It errs towards no.
-
-    In code, no name follows a `#`, a quote or another name.
-    """
-    earliest = max(start - _BEFORE_PROSE_LENGTH, 0)
-    line_start = max(text.rfind("\n", earliest, start), earliest)
-    return bool(_BEFORE_PROSE.search(text, line_start, start))
 
 
 def _joined(continuation: re.Match[str]) -> str:

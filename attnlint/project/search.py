@@ -13,13 +13,14 @@ from stringzilla import contains
 from attnlint.findings import FileError
 from attnlint.project.limits import LARGEST_FILE_BYTES
 from attnlint.project.source import Source
+from attnlint.project.words import piece_starts, word_starts
 from attnlint.project.workspace import Workspace
 
 _MOST_BYTES_KEPT = 96 * 2**20
 # An index of all words costs as much as some 250 scans for one, and most runs need fewer.
 _SCANS_BEFORE_INDEX = 256
 _STEM_SIZE = 4
-_RENAMED = re.compile(rb"\s+as\s")
+RENAMED = re.compile(rb"\s+as\s")
 _WORDS_APART = bytes(byte if bytes([byte]).isalnum() or byte == 95 else 32 for byte in range(256))
 
 
@@ -76,7 +77,7 @@ class Search:
             self._mentions[word] = [
                 path
                 for path, data in self._holding(spelling[:_STEM_SIZE])
-                if contains(data, spelling) and _holds_word(data, spelling)
+                if contains(data, spelling) and next(word_starts(data, spelling), None) is not None
             ]
         return self._mentions[word]
 
@@ -120,23 +121,13 @@ class Search:
 
 def _means_its_own(data: bytes, name: bytes) -> bool:
     """Whether the code defines the name at its top level, and cannot mean another file's too."""
-    if not any(form % name in data for form in (b"\ndef %s(", b"\nclass %s(", b"\nclass %s:")):
+    forms = (b"\ndef %s(", b"\nclass %s(", b"\nclass %s:")
+    if not any(contains(data, form % name) for form in forms):
         return False
-    start = 0
-    while (start := data.find(name, start)) >= 0:
+    for start in piece_starts(data, name):
         before = data[max(start - 80, 0) : start].rstrip()
         is_comment = data[data.rfind(b"\n", 0, start) + 1 : start].lstrip().startswith(b"#")
-        start += len(name)
-        if not is_comment and (before.endswith((b"import", b".")) or _RENAMED.match(data, start)):
+        is_borrowed = before.endswith((b"import", b".")) or RENAMED.match(data, start + len(name))
+        if is_borrowed and not is_comment:
             return False
     return True
-
-
-def _holds_word(data: bytes, word: bytes) -> bool:
-    end = 0
-    while (start := data.find(word, end)) >= 0:
-        end = start + len(word)
-        around = data[start - 1 : start], data[end : end + 1]
-        if not any(byte.isalnum() or byte == b"_" for byte in around):
-            return True
-    return False

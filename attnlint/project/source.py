@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 from stringzilla import contains
 
 from attnlint.findings import Edit, FileError, Place
+from attnlint.project.words import piece_starts
 
 if TYPE_CHECKING:
     from attnlint.project.notebook import Notebook
@@ -45,7 +46,7 @@ class Source:
         if self.data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
             raise FileError(self.path, "is saved as UTF-16, which Python rejects; save it as UTF-8")
         head = self.data[:_CODING_LINES_SIZE]
-        if self.is_notebook or b"coding" not in head:
+        if self.is_notebook or b"coding" not in b"".join(head.split(b"\n", 2)[:2]):
             return "utf-8"
         import tokenize
 
@@ -56,9 +57,18 @@ class Source:
         except SyntaxError as error:
             raise FileError(self.path, f"has a bad coding line: {error.msg}") from None
 
-    def holds(self, piece: str) -> bool:
-        """`piece in self.text`, several times faster."""
-        return bool(contains(self._utf8, piece.encode(errors="surrogatepass")))
+    @cached_property
+    def utf8(self) -> bytes:
+        """`text` as bytes, which are quicker to search and usually need no decoding."""
+        is_plain = self.encoding == "utf-8" and not self.is_notebook
+        return self.data if is_plain else self.text.encode(errors="surrogatepass")
+
+    def holds(self, piece: str, then: re.Pattern[bytes] | None = None) -> bool:
+        """Whether `text` has this piece, with a match of `then` right after it."""
+        data, spelling = self.utf8, piece.encode(errors="surrogatepass")
+        if then is None:
+            return bool(contains(data, spelling))
+        return any(then.match(data, at + len(spelling)) for at in piece_starts(data, spelling))
 
     @property
     def written_text(self) -> str:
@@ -128,11 +138,6 @@ class Source:
         if result.decode(self.encoding, "surrogateescape") != "".join(expected):
             raise UnicodeError  # an encoding with shift states, in which lengths don't add up
         return result
-
-    @cached_property
-    def _utf8(self) -> bytes:
-        is_plain = self.encoding == "utf-8" and not self.is_notebook
-        return self.data if is_plain else self.text.encode(errors="surrogatepass")
 
     @cached_property
     def _body(self) -> bytes:

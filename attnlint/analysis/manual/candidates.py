@@ -24,11 +24,9 @@ _USUAL_ROOT = re.compile(
 )
 _ROOT_OF_QUERY_WIDTH = re.compile(r"is None:\s*\w+ = query\.size\(-1\) \*\* -0\.5\n")
 _OVER_LAST_AXIS = re.compile(r"oftmax\s*\(\s*\w+\s*,\s*dim\s*=\s*-\s*1\b")
-# Apart, each starts with a literal, and is many times faster.
-_HEAD_RESHAPES = [re.compile(rf"{name}\s*\([^()]*head") for name in ("view", "reshape")]
-_HEAD_RESHAPES_UNBLANKED = [
-    re.compile(rf"""{name}\s*\([^()]*(?:head|[#"'])""") for name in ("view", "reshape")
-]
+_HEAD_RESHAPE = re.compile(r"(?:view|reshape)\s*\([^()]*head")
+# Before blanking, a comment or a string may hold brackets.
+_MAY_NAME_HEADS = re.compile(rb"""\s*\([^()]*(?:head|[#"'])""")
 _ATTENTION_CALL = re.compile(r"\b(\w*att(?:n|en)\w*)\s*\((?=[^()]*,[^()]*,)", re.IGNORECASE)
 _MOVES_AXES = re.compile(r"transpose|permute|rearrange|swap|movedim")
 RESHAPE = re.compile(r"\.\s*(?:view|reshape)\s*\(")
@@ -114,19 +112,14 @@ def has_unusual_root(unit: Definition) -> bool:
 
 
 def splits_heads(code: str) -> bool:
-    return any(pattern.search(code) for pattern in _HEAD_RESHAPES)
+    return bool(_HEAD_RESHAPE.search(code))
 
 
 def units_around_imported_attention(outline: Outline) -> list[Definition]:
     """Those that split heads for attention written elsewhere, and lack a transpose on one side."""
-    source = outline.source
-    units = {
-        unit
-        for pattern, unblanked in zip(_HEAD_RESHAPES, _HEAD_RESHAPES_UNBLANKED, strict=True)
-        if source.holds("head") and unblanked.search(source.text)
-        for unit in outline.units_matching(pattern)
-    }
-    return sorted(filter(_lacks_transpose, units), key=lambda unit: unit.start)
+    if not any(outline.source.holds(name, then=_MAY_NAME_HEADS) for name in ("view", "reshape")):
+        return []
+    return [unit for unit in outline.units_matching(_HEAD_RESHAPE) if _lacks_transpose(unit)]
 
 
 def _lacks_transpose(unit: Definition) -> bool:
