@@ -105,22 +105,23 @@ class _Blanker:
         self.done = end
 
     def _token(self, token: re.Match[str], depth: int) -> None:
-        text = self.text
+        text, pieces = self.text, self.pieces
         start, end = token.span()
-        if text[start] == "#":
-            self.pieces += (text[self.done : start], " " * (end - start))
-        elif token.lastindex in _FORMATTED:
-            quote = text[start] * 3 if text.startswith(text[start] * 3, start) else text[start]
+        first, group = text[start], token.lastindex
+        if first == "#":
+            pieces.append(text[self.done : start].ljust(end - self.done))
+        elif group in _FORMATTED:
+            quote = first * 3 if text.startswith(first * 3, start) else first
             self._keep(start + 1)
             self._drop(start + len(quote))
             is_raw = "r" in text[max(start - 2, 0) : start].lower()
             self._formatted(quote, _IN_RAW_TEXT if is_raw else _IN_TEXT, depth)
             return
         else:
-            self.pieces += (text[self.done : start + 1], text[start].rjust(end - start - 1))
-            if end - start == 1:
-                self.pieces.pop()  # a lone quote at the end of a line
-            if token.lastindex in _NEVER_CLOSED:
+            pieces.append(text[self.done : start + 1].ljust(end - 1 - self.done))
+            if end - start > 1:  # not a lone quote at the end of a line
+                pieces.append(first)
+            if group in _NEVER_CLOSED:
                 self.all_closed = False
         self.done = end
 
