@@ -12,7 +12,7 @@ _OF_CLASSES = re.compile(
     r"logits|cls|class|pred|rout|gat(?:e|ing)|next_token|oftmax\s*\(\s*self\.\w+\s*[,)]"
     r"|self\.\w+\.softmax"
 )
-_QUERY = re.compile(r"\b(?:[qQ]|quer(?:y|ies)\w*|q_\w+|\w+_q)\b")
+_QUERY = re.compile(r"[qQ]|quer(?:y|ies)\w*|q_\w+|\w+_q")
 _ONE_SCORE = re.compile(r"Linear\s*\([^()]*?,\s*(?:out_features\s*=\s*)?1\s*[,)]|\w *, *1 *\)\s*\)")
 _NAMED_FOR_ATTENTION = re.compile(r"att(?:n|en|\b|_)|pool|mhs?a", re.IGNORECASE)
 _KEPT_AS_WEIGHTS = re.compile(
@@ -24,7 +24,8 @@ _USUAL_ROOT = re.compile(
 )
 _ROOT_OF_QUERY_WIDTH = re.compile(r"is None:\s*\w+ = query\.size\(-1\) \*\* -0\.5\n")
 _OVER_LAST_AXIS = re.compile(r"oftmax\s*\(\s*\w+\s*,\s*dim\s*=\s*-\s*1\b")
-_HEAD_RESHAPE = re.compile(r"(?:view|reshape)\s*\([^()]*head")
+# A pattern that starts with a literal is ten times faster than one with alternatives.
+_HEAD_RESHAPES = {name: re.compile(rf"{name}\s*\([^()]*head") for name in ("view", "reshape")}
 # Before blanking, a comment or a string may hold brackets.
 _MAY_NAME_HEADS = re.compile(rb"""\s*\([^()]*(?:head|[#"'])""")
 _ATTENTION_CALL = re.compile(r"\b(\w*att(?:n|en)\w*)\s*\((?=[^()]*,[^()]*,)", re.IGNORECASE)
@@ -71,7 +72,7 @@ def _weighs_other_things(unit: Definition) -> bool:
     return (
         all(map(_OF_CLASSES.search, lines))
         and not _NAMED_FOR_ATTENTION.search(names)
-        and not _QUERY.search(code)
+        and not any(_QUERY.fullmatch(word) for word in unit.words if "q" in word.lower())
     )
 
 
@@ -112,14 +113,18 @@ def has_unusual_root(unit: Definition) -> bool:
 
 
 def splits_heads(code: str) -> bool:
-    return bool(_HEAD_RESHAPE.search(code))
+    return any(pattern.search(code) for pattern in _HEAD_RESHAPES.values())
 
 
 def units_around_imported_attention(outline: Outline) -> list[Definition]:
     """Those that split heads for attention written elsewhere, and lack a transpose on one side."""
-    if not any(outline.source.holds(name, then=_MAY_NAME_HEADS) for name in ("view", "reshape")):
-        return []
-    return [unit for unit in outline.units_matching(_HEAD_RESHAPE) if _lacks_transpose(unit)]
+    units = {
+        unit
+        for name, pattern in _HEAD_RESHAPES.items()
+        if outline.source.holds(name, then=_MAY_NAME_HEADS)
+        for unit in outline.units_matching(pattern)
+    }
+    return sorted(filter(_lacks_transpose, units), key=lambda unit: unit.start)
 
 
 def _lacks_transpose(unit: Definition) -> bool:
