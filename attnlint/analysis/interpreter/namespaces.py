@@ -3,6 +3,7 @@
 import builtins
 import re
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
 import libcst as cst
@@ -145,9 +146,9 @@ def _binds(m: Machine, path: Path, name: str) -> bool:
 
 
 def dotted_name(node: cst.BaseExpression | None) -> str:
-    if isinstance(node, cst.Attribute):
+    if type(node) is cst.Attribute:
         return f"{dotted_name(node.value)}.{node.attr.value}"
-    return node.value if isinstance(node, cst.Name) else ""
+    return node.value if type(node) is cst.Name else ""
 
 
 def run_import(m: Machine, node: cst.Import | cst.ImportFrom) -> bool:
@@ -157,16 +158,17 @@ def run_import(m: Machine, node: cst.Import | cst.ImportFrom) -> bool:
     for alias in node.names:
         name = dotted_name(alias.name)
         local = dotted_name(alias.asname.name) if alias.asname else name.partition(".")[0]
-
-        def resolve(name: str = name, renamed: bool = bool(alias.asname)) -> Value:
-            if isinstance(node, cst.Import):
-                return _module(m, importer, name if renamed else name.partition(".")[0], 0)
-            module = _module(m, importer, dotted_name(node.module), len(node.relative))
-            if isinstance(module, External):
-                dotted = canonical(f"{module.name}.{name}")
-                return m.once(dotted, lambda: External(dotted))
-            found = module_attribute(m, module, name) if isinstance(module, ProjectModule) else None
-            return found or m.unknown()
-
-        m.frame.variables[local] = Deferred(resolve)
+        imported = name if alias.asname else local
+        m.frame.variables[local] = Deferred(partial(_imported, m, importer, node, imported))
     return True
+
+
+def _imported(m: Machine, importer: Path, node: cst.Import | cst.ImportFrom, name: str) -> Value:
+    if isinstance(node, cst.Import):
+        return _module(m, importer, name, 0)
+    module = _module(m, importer, dotted_name(node.module), len(node.relative))
+    if isinstance(module, External):
+        dotted = canonical(f"{module.name}.{name}")
+        return m.once(dotted, lambda: External(dotted))
+    found = module_attribute(m, module, name) if isinstance(module, ProjectModule) else None
+    return found or m.unknown()

@@ -10,12 +10,13 @@ from attnlint.analysis.interpreter.attributes import attribute
 from attnlint.analysis.interpreter.machine import Machine
 from attnlint.analysis.interpreter.torch_modules import submodules
 from attnlint.analysis.signatures import ATTENTION_MODULES
-from attnlint.analysis.vocabulary import calls_attention, own_attributes
+from attnlint.analysis.vocabulary import calls_attention, length, names_module, own_attributes
 from attnlint.findings import FileError
 from attnlint.project.bindings import bound_names
 from attnlint.project.modules import Project
 from attnlint.project.outline import Definition, Outline
 
+_LONGEST_INHERITED = 2000
 _SPEAKS_OF_MASK = re.compile(r"mask|pad")
 _ONLY_IMPORTS = re.compile(r"(?:import|from)\b[^;]*")
 
@@ -128,6 +129,16 @@ def _touching_attention(
     m: Machine, instance: Instance, methods: Sequence[Definition]
 ) -> list[Definition]:
     words = {name for name, value in instance.attributes.items() if _holds_attention(m, value)}
+    # Other attention in a caller, or a softmax over classes, has a run of its own.
+    attends = names_module if m.is_caller else calls_attention
+    if m.is_caller:
+        methods = [
+            d
+            for d in methods
+            if d.parent in m.main
+            or d.name in ("forward", "__call__")
+            or d.scan(length) <= _LONGEST_INHERITED
+        ]
     wanted: list[Definition] = []
     while more := [
         method
@@ -135,7 +146,7 @@ def _touching_attention(
         if method not in wanted
         and (
             method.name in ("forward", "__call__")
-            or (method.parent in m.main and method.scan(calls_attention))
+            or (method.parent in m.main and method.scan(attends))
             or not words.isdisjoint(method.scan(own_attributes))
             or ("self(" in method.code and _SPEAKS_OF_MASK.search(method.text))
         )
