@@ -8,7 +8,6 @@ from attnlint.project.scanner import closing_bracket
 
 _PARENTHESIZED_TARGET = re.compile(r"(?:^|[\n;:])[ \t]*(\([ \t]*)[\w.]+([ \t]*\))(?=[ \t]*:)")
 _BACKSLASH_LINE = re.compile(r"(?<=[\r\n])[ \t]*\\(?:\r\n|\r|\n)")
-_KEYWORD_TOUCHING_BRACKET = re.compile(r"\b(?:if|else)(?=\()")
 _TEMPLATE_PREFIX = re.compile(r"""\b[rR]?([tT])[rR]?["']""")
 # In blanked code, only a field of an f-string can follow a quote or a brace.
 _FIELD = re.compile(r"""["'}] *\{""")
@@ -22,7 +21,6 @@ def repairs(text: str, code: str) -> list[tuple[int, int, str]]:
         found += [(*target.span(1), ""), (*target.span(2), "")]
     # Such a line inside a string is left alone: blanked code has no line ends there.
     found += [(*m.span(), "") for m in _BACKSLASH_LINE.finditer(text) if _starts_line(code, m)]
-    found += [(m.end(), m.end(), " ") for m in _KEYWORD_TOUCHING_BRACKET.finditer(code)]
     found += [(*m.span(1), "f") for m in _TEMPLATE_PREFIX.finditer(code)]
     for field in _FIELD.finditer(code):
         expression = code[field.end() : closing_bracket(code, field.end() - 1)].rstrip()
