@@ -2,12 +2,18 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 from attnlint.analysis.facts import Facts
 from attnlint.analysis.interpreter.starts import interpret, meanings
-from attnlint.analysis.vocabulary import acting_code, calls_attention, own_attributes
+from attnlint.analysis.vocabulary import (
+    attends_by_itself,
+    calling_code,
+    calls_attention,
+    own_attributes,
+)
 from attnlint.findings import FileError
 from attnlint.project.modules import Project
 from attnlint.project.outline import Definition, Outline
@@ -78,11 +84,12 @@ class Analyzer:
         through: frozenset[Definition] = frozenset(),
     ) -> Facts:
         """The run of a top-level definition. `through` are others that it must follow in full."""
-        return self.project.remember(
-            ("run", start, focus, through, self.traced),
-            lambda: Facts(interpret(self.project, start, focus, through, self.traced)),
-            Facts.release,
-        )
+        key, remember = (start, focus, through, self.traced), self.project.remember
+        run = partial(interpret, self.project, *key)
+        # A builder's run serves every file that it hands attention to; only the facts are new.
+        if start.kind == "function" and not through and not start.scan(attends_by_itself):
+            return remember(("facts", *key), lambda: Facts(remember(key, run)), lambda _: None)
+        return remember(("facts", *key), lambda: Facts(run()), Facts.release)
 
     def facts_covering(
         self, unit: Definition, through: frozenset[Definition] = frozenset()
@@ -100,7 +107,9 @@ class Analyzer:
     def calling_units(self, target: Definition) -> list[Definition]:
         """The `users` that may do more than test for a class or annotate with it, models first."""
         name = target.name or ""
-        units = (u for u in self.users(target) if name not in u.code or name in u.scan(acting_code))
+        units = (
+            u for u in self.users(target) if name not in u.code or name in u.scan(calling_code)
+        )
         return sorted(units, key=lambda unit: top_of(unit).kind != "class")
 
     def users(self, target: Definition) -> Sequence[Definition]:

@@ -72,7 +72,7 @@ def holders(analyzer: Analyzer) -> frozenset[Definition]:
         found = newest = {top_of(seed) for seed in _seeds(analyzer)}
         for _ in range(_HOLDER_HOPS):
             makers = (top for top in newest if top.kind == "class" or "return" in top.words)
-            users = (user for top in makers for user in analyzer.users(top))
+            users = (user for top in makers for user in analyzer.calling_units(top))
             newest = {top_of(user) for user in users} - found
             found = found | newest
         return frozenset(found)

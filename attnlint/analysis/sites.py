@@ -248,7 +248,7 @@ class FileFacts:
 
     def sdpa_sites_near(self, pattern: re.Pattern[str]) -> Sequence[Site[AttentionCall]]:
         """The calls of SDPA in the functions whose code also matches a pattern."""
-        if SDPA not in self.outline.source.text:
+        if not self.outline.source.holds(SDPA):
             return ()
         code = self.outline.code
         aliases = _SDPA_IMPORTED_AS.findall(code)

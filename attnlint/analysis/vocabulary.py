@@ -11,6 +11,7 @@ MHA_NAME = re.compile(r"MultiheadAttention\b")
 FUNCTIONAL_NAME = re.compile(r"multi_head_attention_forward\b")
 LAYER_NAME = re.compile(r"Transformer(?<!\wTransformer)(?:(?:En|De)coder(?:Layer)?)?\b")
 _TYPE_TEST = re.compile(r"isinstance\s*\((?:[^()]|\([^()]*\))*\)")
+_ANNOTATION = re.compile(r":(?<=\w:) [\w.]+(?:\[[\w., ]*\])?(?: \| [\w.]+)*(?=[,)]| =)(?![^(){]*})")
 SDPA_NAME = re.compile(r"scaled_dot_product_attention\b")
 SOFTMAX_NAME = re.compile(r"oftmax\b")
 STAR_IMPORT = re.compile(r"from\s+(\.*)\s*([\w.]*)\s+import\s*\*")
@@ -25,6 +26,11 @@ def names_module(code: str) -> bool:
 def acting_code(code: str) -> str:
     """`code` without its tests of an object's type."""
     return _TYPE_TEST.sub("", code)
+
+
+def calling_code(code: str) -> str:
+    """`acting_code` without the annotations of parameters."""
+    return _ANNOTATION.sub("", acting_code(code))
 
 
 def builds_module(code: str) -> bool:
@@ -50,5 +56,9 @@ def length(code: str) -> int:
     return len(code) - code.count(" ")
 
 
+def attends_by_itself(code: str) -> bool:
+    return bool(SDPA_NAME.search(code) or SOFTMAX_NAME.search(code))
+
+
 def calls_attention(code: str) -> bool:
-    return names_module(code) or bool(SDPA_NAME.search(code) or SOFTMAX_NAME.search(code))
+    return names_module(code) or attends_by_itself(code)

@@ -6,8 +6,11 @@ from attnlint.analysis.vocabulary import SOFTMAX_NAME
 from attnlint.project.outline import Definition, Outline
 
 _PRODUCT_CALL = re.compile(r"m(?:atmul|m|(?<=einsum))\s*\(")
-_AT_SIGN = re.compile(r"@(?<!\n@)(?<!\s\s@)")  # not a decorator
-_OTHER_FUNCTION = re.compile(r"(?:log|gumbel)_?softmax", re.IGNORECASE)
+_AT_SIGN = re.compile(r"@(?<!^@)(?<!\n@)(?<!\s\s@)")  # not a decorator
+_OTHER_FUNCTION = re.compile(
+    r"(?:log|gumbel)_?softmax|(?<![.\w])softmax\([^(),]*, *\w*index",  # the last is a graph's
+    re.IGNORECASE,
+)
 _OF_CLASSES = re.compile(
     r"logits|cls|class|pred|rout|gat(?:e|ing)|next_token|oftmax\s*\(\s*self\.\w+\s*[,)]"
     r"|self\.\w+\.softmax"
