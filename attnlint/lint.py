@@ -42,10 +42,13 @@ def lint_file(
 ) -> tuple[list[Finding], list[FileError]]:
     from attnlint.checks.registry import CHECKS
 
-    file = _facts(project, path)
+    glance, file = _facts(project, path, at_a_glance=True), _facts(project, path)
     names = {rule.name for rule in rules}
     checks = (check for check, reported in CHECKS.items() if not names.isdisjoint(reported))
-    return [found for check in checks for found in check(file) if found.rule in rules], file.errors
+    # Far callers are dear and seldom show a fault, but they may clear a suspect or forbid its fix.
+    suspicious = [check for check in checks if any(check(glance))]
+    findings = [found for check in suspicious for found in check(file) if found.rule in rules]
+    return findings, [*glance.errors, *file.errors]
 
 
 def sites_in_file(project: Project, path: Path) -> tuple[list[SiteSummary], list[FileError]]:
@@ -55,11 +58,11 @@ def sites_in_file(project: Project, path: Path) -> tuple[list[SiteSummary], list
     return list(summaries(file)), file.errors
 
 
-def _facts(project: Project, path: Path) -> FileFacts:
+def _facts(project: Project, path: Path, at_a_glance: bool = False) -> FileFacts:
     from attnlint.analysis.analyzer import Analyzer
     from attnlint.analysis.sites import FileFacts
 
-    return FileFacts(Analyzer(project), project.outline(path))
+    return FileFacts(Analyzer(project, at_a_glance=at_a_glance), project.outline(path))
 
 
 class _AttentionTask:

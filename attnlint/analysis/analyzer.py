@@ -73,9 +73,11 @@ class _Use(NamedTuple):
 
 
 class Analyzer:
-    def __init__(self, project: Project, traced: bool = False) -> None:
+    def __init__(self, project: Project, traced: bool = False, at_a_glance: bool = False) -> None:
+        """`at_a_glance` leaves out the callers that are both far and large."""
         self.project = project
         self.traced = traced
+        self.at_a_glance = at_a_glance
 
     def facts(
         self,

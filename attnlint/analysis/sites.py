@@ -16,7 +16,7 @@ from attnlint.analysis.graph import AttentionCall, Frame, Instance, Value
 from attnlint.analysis.manual.candidates import is_textbook, units_with_attention
 from attnlint.analysis.reach import starts_for
 from attnlint.analysis.signatures import SDPA
-from attnlint.analysis.vocabulary import SDPA_NAME
+from attnlint.analysis.vocabulary import SDPA_NAME, length
 from attnlint.findings import FileError
 from attnlint.project.outline import Definition, Outline
 
@@ -26,6 +26,8 @@ _SDPA_ENDS_LINE = re.compile(rf"{SDPA}[ \t]*$", re.MULTILINE)
 _SDPA_ASSIGNED = re.compile(rf"^[ \t]*(\w+)\s*=\s*[\w.]*{SDPA}\s*$", re.MULTILINE)
 _MOST_HOPS = 4
 _VALUES_PER_QUESTION = 3000
+_VALUES_AT_A_GLANCE = 1200
+_CHARACTERS_PER_VALUE = 9
 
 
 @dataclass(frozen=True)
@@ -87,7 +89,8 @@ class _CallerSearch(Generic[_V]):
         self._may_tell = may_tell
         self._tried: dict[tuple[Definition, frozenset[Definition]], Facts | None] = {}
         self._searched: set[Facts] = set()
-        self._values_left = budget
+        self._budget = budget
+        self._spent = 0
 
     def widened(self, visits: Iterable[Visit[_V]]) -> list[Visit[_V]]:
         widest, pending = [], deque(visits)
@@ -111,7 +114,8 @@ class _CallerSearch(Generic[_V]):
         start = callee.run.start
         units = self._analyzer.calling_units(start)
         telling = [unit for unit in units if self._may_tell(unit)][:MOST_CALLERS]
-        runs = dict.fromkeys(self._run(unit, callee, visit.value, hops) for unit in telling)
+        seen = (unit for unit in telling if not self._is_overlooked(unit, callee, hops))
+        runs = dict.fromkeys(self._run(unit, callee, visit.value, hops) for unit in seen)
         complete = len(telling) == len(units) and None not in runs
         found: list[Visit[_V]] = []
         for facts in filter(None, runs):
@@ -128,23 +132,33 @@ class _CallerSearch(Generic[_V]):
             found += same
         return found, complete
 
+    def _is_overlooked(self, caller: Definition, callee: Facts, hops: int) -> bool:
+        """A glance takes a far and large caller not to exist, so that it errs towards suspicion."""
+        if hops == 1 or not self._analyzer.at_a_glance or _key(caller, callee) in self._tried:
+            return False
+        added = top_of(caller).scan(length) // _CHARACTERS_PER_VALUE
+        return self._spent + len(callee.run.values) + added > _VALUES_AT_A_GLANCE
+
     def _run(self, caller: Definition, callee: Facts, value: Value, hops: int) -> Facts | None:
         """None if the budget does not allow it, or it cannot be parsed."""
-        through = callee.run.through | {callee.run.start}
-        key = caller, through
+        key = _, through = _key(caller, callee)
         if key not in self._tried:
             self._tried[key] = None
             # A caller's run repeats that of the callee, and adds its own code.
-            if hops <= _MOST_HOPS and len(callee.run.values) < self._values_left:
+            if hops <= _MOST_HOPS and self._spent + len(callee.run.values) < self._budget:
                 with suppress(FileError):
                     facts = self._tried[key] = (
                         self._analyzer.facts(top_of(caller), caller, through)
                         if isinstance(value, Instance)  # building the model is enough
                         else self._analyzer.facts_covering(caller, through)
                     )
-                    self._values_left -= 0 if facts in self._searched else len(facts.run.values)
+                    self._spent += 0 if facts in self._searched else len(facts.run.values)
                     self._searched.add(facts)
         return self._tried[key]
+
+
+def _key(caller: Definition, callee: Facts) -> tuple[Definition, frozenset[Definition]]:
+    return caller, callee.run.through | {callee.run.start}
 
 
 def _repeats(value: _V, facts: Facts) -> list[_V]:
