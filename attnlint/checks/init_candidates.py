@@ -40,6 +40,7 @@ _TESTS_FOR_LINEAR = {
     "attr": re.compile(rb"""\s*\([^()]*["'](?:weight|reset_parameters)["']"""),
 }
 _MOST_MODELS_BUILT = 3
+_VALUES_PER_UNIT = 1200
 _TOP_LEVEL_NAME = re.compile(r"\n(?:def|class) +(\w+)")
 _WALKS = re.compile(r"(?:modules|children|[.\s_]parameters|apply)(?<!reset_parameters)\s*\(")
 _TAKES_A_MODULE = re.compile(r"def\s+(?!__init__)\w+\s*\(\s*(?:self\s*,\s*)?(?!self\b)\w")
@@ -118,11 +119,16 @@ def builds_with(file: FileFacts, unit: Definition) -> Iterator[Facts]:
         for outline in sorted(files, key=lambda o: (o is not file.outline, o.source.path)):
             users = analyzer.users_in(outline, helper)
             starts += (u for u in users if top_of(u) in models and top_of(u) is not helper)
+    spent = 0
     for start in starts[:_MOST_MODELS_BUILT]:
         try:
-            yield analyzer.facts(top_of(start), start, models.union(nearby))
+            facts = analyzer.facts(top_of(start), start, models.union(nearby))
         except FileError as error:
             file.refuse(error)
+            continue
+        yield facts
+        if (spent := spent + len(facts.run.values)) > _VALUES_PER_UNIT:
+            break
 
 
 def _may_name(model: Definition, name: str | None) -> bool:
