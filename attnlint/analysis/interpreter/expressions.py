@@ -109,8 +109,17 @@ def _call(m: Machine, node: cst.Call) -> Value:
     callee = node.func
     if type(callee) is cst.Attribute:
         receiver = _operand(m, callee.value)
-        return call_method(m, receiver, callee.attr.value, _arguments(m, node.args))
+        name, arguments = callee.attr.value, _arguments(m, node.args)
+        result = call_method(m, receiver, name, arguments)
+        return _or_default(m, result, arguments) if name.startswith("get") else result
     return m.call(evaluate(m, callee), _arguments(m, node.args))
+
+
+def _or_default(m: Machine, found: Value, arguments: Arguments) -> Value:
+    """`kernels.get(name, eager_attention)` may give that function, whatever `kernels` holds."""
+    default = arguments.get(1, "default")
+    is_open = isinstance(default, Function) and not found.structured
+    return m.one_of([default, found]) if default and is_open else found
 
 
 def _arguments(m: Machine, nodes: Sequence[cst.Arg]) -> Arguments:
