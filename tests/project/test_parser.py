@@ -1,0 +1,26 @@
+from pathlib import Path
+
+import libcst as cst
+import pytest
+
+from attnlint.project.parser import parse
+
+EXAMPLES = sorted(Path(__file__).parents[2].glob("examples/**/*.py"))
+
+
+@pytest.mark.parametrize("path", EXAMPLES, ids=lambda path: path.name)
+def test_the_tree_is_that_of_libcst(path):
+    text = path.read_text(encoding="utf-8")
+    assert parse(text).deep_equals(cst.parse_module(text))
+
+
+def test_equal_punctuation_is_one_node_but_equal_names_are_two():
+    first, second, _ = parse("f(a, a, b)\n").body[0].body[0].value.args
+    assert first.comma is second.comma
+    assert first.value is not second.value
+
+
+def test_libcst_has_its_classes_back_after_an_error():
+    with pytest.raises(cst.ParserSyntaxError):
+        parse("f(a,, b)\n")
+    assert isinstance(cst.Comma, type)
