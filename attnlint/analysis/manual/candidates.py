@@ -23,7 +23,8 @@ _KEPT_AS_WEIGHTS = re.compile(
 )
 _ROOT = re.compile(r"sqrt\s*\(|\*\*\s*\(?\s*-?\s*(?:0?\.5|1(?:\.0)?\s*/\s*2)")
 _USUAL_ROOT = re.compile(
-    r"head\w*\s*\*\*\s*\(?\s*-\s*0?\.5|=\s*1(?:\.0)?\s*/\s*math\.sqrt\(\s*[\w.]*head_\w*\s*\)"
+    r"(?:head\w*|attn_scalar|// *[\w.]*heads\))\s*\*\*\s*\(?\s*-\s*0?\.5"
+    r"|=\s*1(?:\.0)?\s*/\s*math\.sqrt\(\s*[\w.]*head_\w*\s*\)"
 )
 _ROOT_OF_QUERY_WIDTH = re.compile(r"is None:\s*\w+ = query\.size\(-1\) \*\* -0\.5\n")
 _OVER_LAST_AXIS = re.compile(r"oftmax\s*\(\s*\w+\s*,\s*dim\s*=\s*-\s*1\b")
