@@ -7,6 +7,7 @@ from typing import Literal
 import libcst as cst
 
 from attnlint.analysis import operations as ops
+from attnlint.analysis.callers import Visit
 from attnlint.analysis.graph import (
     AttentionCall,
     Choice,
@@ -16,7 +17,7 @@ from attnlint.analysis.graph import (
     Operand,
     Value,
 )
-from attnlint.analysis.sites import Visit, anchor
+from attnlint.analysis.sites import anchor
 
 _FARTHEST_ORIGIN = 200
 _HIDES_OPERANDS = frozenset({"size", "call", "module", "attention", "instance", "unknown"})

@@ -5,10 +5,11 @@ from typing import Literal, NamedTuple
 
 import libcst as cst
 
+from attnlint.analysis.callers import Visit
 from attnlint.analysis.conditions import constant
 from attnlint.analysis.graph import AttentionCall, Frame, Guard, Test
 from attnlint.analysis.signatures import RETURNS_PAIR
-from attnlint.analysis.sites import Site, Visit, anchor
+from attnlint.analysis.sites import Site, anchor
 from attnlint.analysis.uses import halves
 from attnlint.project.syntax import children, walk
 

@@ -5,12 +5,13 @@ from collections.abc import Iterator, Sequence
 
 import libcst as cst
 
+from attnlint.analysis.callers import Visit
 from attnlint.analysis.facts import Facts
 from attnlint.analysis.graph import Arguments, AttentionCall, Constructor, Instance, Value, Weight
 from attnlint.analysis.operations import INITIALISERS
 from attnlint.analysis.settings import default_number
 from attnlint.analysis.signatures import ATTENTION_MODULES, CALLS, CONSTRUCTORS, MHA, SDPA
-from attnlint.analysis.sites import FileFacts, Visit
+from attnlint.analysis.sites import FileFacts
 from attnlint.analysis.uses import other_callees, tensor_uses
 from attnlint.checks.reporting import callee_name, code_of, finding, fix_from
 from attnlint.findings import Finding, Fix

@@ -8,9 +8,10 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import TypeVar
 
 from attnlint.analysis.analyzer import top_of
+from attnlint.analysis.callers import Visit
 from attnlint.analysis.graph import AttentionCall, Value
 from attnlint.analysis.signatures import SDPA
-from attnlint.analysis.sites import FileFacts, Site, Visit
+from attnlint.analysis.sites import FileFacts, Site
 from attnlint.analysis.vocabulary import length
 from attnlint.project.outline import Definition
 

@@ -4,11 +4,11 @@ from typing import NamedTuple
 
 import libcst as cst
 
+from attnlint.analysis.callers import Visit
 from attnlint.analysis.graph import AttentionCall, Input, Value
 from attnlint.analysis.layouts import agreed_flag
 from attnlint.analysis.nullness import may_be_none, present
 from attnlint.analysis.signatures import SDPA, Attends
-from attnlint.analysis.sites import Visit
 from attnlint.checks.mask_access import mask_in
 from attnlint.checks.reporting import code_of
 from attnlint.findings import Edit

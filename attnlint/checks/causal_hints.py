@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 
+from attnlint.analysis.callers import Visit
 from attnlint.analysis.conditions import assuming, constant, narrowed, truth
 from attnlint.analysis.evidence import Reason
 from attnlint.analysis.graph import AttentionCall, Input, Value
@@ -10,7 +11,7 @@ from attnlint.analysis.masks.cells import FAR, Mask, Position
 from attnlint.analysis.masks.origins import is_outside, lineage
 from attnlint.analysis.nullness import present
 from attnlint.analysis.signatures import CALLS, SDPA, Attends
-from attnlint.analysis.sites import FileFacts, Site, Visit
+from attnlint.analysis.sites import FileFacts, Site
 from attnlint.checks.causal_fixes import add_causal_mask, merge_causal_mask
 from attnlint.checks.mask_access import mask_in, settles
 from attnlint.checks.reporting import argument_name, finding, fix_from

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import libcst as cst
 
+from attnlint.analysis.callers import Visit
 from attnlint.analysis.conditions import constant, is_none, narrowed
 from attnlint.analysis.evidence import Reason
 from attnlint.analysis.graph import AttentionCall, Binding, Frame, Input, Instance, Value
@@ -14,7 +15,7 @@ from attnlint.analysis.masks import fates, forms
 from attnlint.analysis.nullness import may_be_none, present
 from attnlint.analysis.sequences import ancestors
 from attnlint.analysis.signatures import CALLS, SDPA, Attends
-from attnlint.analysis.sites import FileFacts, Site, Visit
+from attnlint.analysis.sites import FileFacts, Site
 from attnlint.checks.candidates import mask_contexts, sdpa_sites_in, sdpa_units
 from attnlint.checks.mask_access import is_under_test_of, mask_of
 from attnlint.checks.mask_shapes import batch_and_keys

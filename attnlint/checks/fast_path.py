@@ -2,12 +2,13 @@
 
 from collections.abc import Iterator
 
+from attnlint.analysis.callers import Visit
 from attnlint.analysis.conditions import Facts, constant, integer, options
 from attnlint.analysis.evidence import Reason
 from attnlint.analysis.graph import AttentionCall, Class, External, Instance, Value
 from attnlint.analysis.layouts import flag_of
 from attnlint.analysis.signatures import CALLS, ENCODER, ENCODER_LAYER, TRANSFORMER
-from attnlint.analysis.sites import FileFacts, Site, Visit
+from attnlint.analysis.sites import FileFacts, Site
 from attnlint.checks.mask_access import mask_in
 from attnlint.checks.mask_slots import visits_with_mask
 from attnlint.checks.reporting import argument_name, callee_name, finding

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from itertools import islice
 
+from attnlint.analysis.callers import Visit
 from attnlint.analysis.evidence import Reason
 from attnlint.analysis.graph import Constructor, Instance, Value
 from attnlint.analysis.settings import default_number
@@ -11,7 +12,7 @@ from attnlint.analysis.signatures import (
     CONSTRUCTORS,
     TRANSFORMER,
 )
-from attnlint.analysis.sites import FileFacts, Site, Visit
+from attnlint.analysis.sites import FileFacts, Site
 from attnlint.analysis.uses import may_come_from_callers
 from attnlint.analysis.vocabulary import length
 from attnlint.checks.bad_calls import built_here, constructor_place

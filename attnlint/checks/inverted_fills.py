@@ -3,11 +3,12 @@
 import re
 from collections.abc import Iterator
 
+from attnlint.analysis.callers import Visit
 from attnlint.analysis.evidence import Strength
 from attnlint.analysis.facts import Facts
 from attnlint.analysis.graph import Operand, Value
 from attnlint.analysis.masks.cells import Mask
-from attnlint.analysis.sites import FileFacts, Visit
+from attnlint.analysis.sites import FileFacts
 from attnlint.analysis.uses import may_come_from_callers
 from attnlint.checks.candidates import filling_units, mask_contexts
 from attnlint.checks.mask_access import is_under_test_of, mask_of

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from itertools import islice
 
 from attnlint.analysis import operations as ops
+from attnlint.analysis.callers import Visit
 from attnlint.analysis.evidence import Reason
 from attnlint.analysis.facts import Facts
 from attnlint.analysis.graph import AttentionCall, Const, Input, Items, Value
@@ -12,7 +13,7 @@ from attnlint.analysis.layouts import agreed_flag, layout_of
 from attnlint.analysis.sequences import ancestors, origins
 from attnlint.analysis.shapes.axes import Axis
 from attnlint.analysis.signatures import CALLS, DECODER, DECODER_LAYER, SDPA
-from attnlint.analysis.sites import FileFacts, Visit
+from attnlint.analysis.sites import FileFacts
 from attnlint.checks.candidates import contexts
 from attnlint.checks.reporting import argument_name, finding
 from attnlint.findings import Finding

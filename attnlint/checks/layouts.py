@@ -7,6 +7,7 @@ from typing import NamedTuple
 import libcst as cst
 
 from attnlint.analysis import operations as ops
+from attnlint.analysis.callers import Visit
 from attnlint.analysis.evidence import Reason, Strength
 from attnlint.analysis.facts import Facts
 from attnlint.analysis.graph import AttentionCall, Constructor, Input, Operation, Table
@@ -22,7 +23,7 @@ from attnlint.analysis.layouts import (
 )
 from attnlint.analysis.shapes.axes import Axis, Shape
 from attnlint.analysis.signatures import CALLS, MHA, RECURRENT
-from attnlint.analysis.sites import FileFacts, Visit
+from attnlint.analysis.sites import FileFacts
 from attnlint.analysis.uses import may_come_from_callers
 from attnlint.checks.reporting import callee_name, code_of, finding, fix_from, is_literal
 from attnlint.findings import Finding, Fix

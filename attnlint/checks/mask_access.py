@@ -1,11 +1,11 @@
 """The mask in one parameter of a visit, as far as the evidence allows it to be believed."""
 
+from attnlint.analysis.callers import Visit
 from attnlint.analysis.conditions import narrowed
 from attnlint.analysis.evidence import Strength
 from attnlint.analysis.graph import AttentionCall, Choice, Value
 from attnlint.analysis.masks.cells import UNKNOWN, Mask
 from attnlint.analysis.nullness import present
-from attnlint.analysis.sites import Visit
 from attnlint.analysis.uses import may_come_from_callers
 
 _DEEPEST_TEST = 5

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import libcst as cst
 
 from attnlint.analysis import operations as ops
+from attnlint.analysis.callers import Visit
 from attnlint.analysis.conditions import integer
 from attnlint.analysis.evidence import Reason
 from attnlint.analysis.graph import AttentionCall, Operation, Value
@@ -16,7 +17,7 @@ from attnlint.analysis.nullness import present
 from attnlint.analysis.settings import head_counts
 from attnlint.analysis.shapes.axes import Axis, Shape
 from attnlint.analysis.signatures import SDPA, Attends
-from attnlint.analysis.sites import FileFacts, Visit
+from attnlint.analysis.sites import FileFacts
 from attnlint.checks.mask_access import is_under_test_of, mask_in
 from attnlint.checks.mask_slots import (
     given_mask,

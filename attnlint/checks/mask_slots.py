@@ -5,13 +5,14 @@ from collections.abc import Iterator
 
 import libcst as cst
 
+from attnlint.analysis.callers import Visit
 from attnlint.analysis.conditions import narrowed
 from attnlint.analysis.evidence import Reason, Strength
 from attnlint.analysis.graph import AttentionCall, Input, Value
 from attnlint.analysis.masks import forms
 from attnlint.analysis.nullness import may_be_none, present
 from attnlint.analysis.signatures import CALLS, MHA, SDPA, Attends
-from attnlint.analysis.sites import FileFacts, Site, Visit
+from attnlint.analysis.sites import FileFacts, Site
 from attnlint.checks.candidates import mask_contexts, masked_sdpa_sites
 from attnlint.checks.mask_access import mask_in, settles
 from attnlint.checks.padding_masks import flipped

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 import libcst as cst
 
 from attnlint.analysis import operations as ops
+from attnlint.analysis.callers import Visit
 from attnlint.analysis.conditions import constant
 from attnlint.analysis.evidence import Strength
 from attnlint.analysis.graph import AttentionCall, Value
@@ -13,7 +14,7 @@ from attnlint.analysis.masks import forms
 from attnlint.analysis.masks.cells import Mask
 from attnlint.analysis.masks.origins import lineage
 from attnlint.analysis.signatures import SDPA, Attends
-from attnlint.analysis.sites import FileFacts, Visit
+from attnlint.analysis.sites import FileFacts
 from attnlint.checks.mask_access import is_under_test_of, mask_in
 from attnlint.checks.mask_slots import (
     flip,

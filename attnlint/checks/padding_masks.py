@@ -4,11 +4,12 @@ from collections.abc import Iterator
 
 import libcst as cst
 
+from attnlint.analysis.callers import Visit
 from attnlint.analysis.evidence import Strength
 from attnlint.analysis.graph import AttentionCall
 from attnlint.analysis.nullness import may_be_none, present
 from attnlint.analysis.signatures import CALLS
-from attnlint.analysis.sites import FileFacts, Site, Visit
+from attnlint.analysis.sites import FileFacts, Site
 from attnlint.checks.mask_access import mask_in, settles
 from attnlint.checks.reporting import argument_name, code_of, finding, fix_from
 from attnlint.findings import Finding, Fix

@@ -7,11 +7,12 @@ import libcst as cst
 
 from attnlint.analysis import operations as ops
 from attnlint.analysis.analyzer import top_of
+from attnlint.analysis.callers import Visit
 from attnlint.analysis.conditions import constant, narrowed, options, truth
 from attnlint.analysis.evidence import Reason
 from attnlint.analysis.graph import AttentionCall, Frame, Input, Operand, Value
 from attnlint.analysis.signatures import RETURNS_PAIR
-from attnlint.analysis.sites import FileFacts, Visit, anchor
+from attnlint.analysis.sites import FileFacts, anchor
 from attnlint.analysis.uses import halves, other_callees, tensor_uses
 from attnlint.checks.reporting import callee_name, code_of, finding, fix_from, is_literal
 from attnlint.findings import Edit, Finding, Fix

@@ -5,6 +5,7 @@ from functools import cache
 from typing import Any
 
 from attnlint.analysis.analyzer import Analyzer
+from attnlint.analysis.callers import Visit
 from attnlint.analysis.evidence import Reason
 from attnlint.analysis.facts import Facts
 from attnlint.analysis.graph import Value
@@ -12,7 +13,7 @@ from attnlint.analysis.manual.candidates import has_unusual_root, neighbours_nam
 from attnlint.analysis.manual.scale_faults import FaultKind, ScaleFault, scale_fault
 from attnlint.analysis.manual.scales import Scaling, scalings
 from attnlint.analysis.manual.widths import Widths
-from attnlint.analysis.sites import FileFacts, Site, Visit
+from attnlint.analysis.sites import FileFacts, Site
 from attnlint.checks.reporting import finding
 from attnlint.checks.scale_fixes import scale_fix
 from attnlint.findings import Finding

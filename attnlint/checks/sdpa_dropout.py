@@ -3,10 +3,11 @@
 import re
 from collections.abc import Iterator
 
+from attnlint.analysis.callers import Visit
 from attnlint.analysis.conditions import constant, options
 from attnlint.analysis.evidence import Reason
 from attnlint.analysis.graph import AttentionCall, Choice, Const, Frame, Instance, Operand, Value
-from attnlint.analysis.sites import FileFacts, Site, Visit
+from attnlint.analysis.sites import FileFacts, Site
 from attnlint.checks.reporting import argument_name, code_of, finding, fix_from
 from attnlint.findings import Edit, Finding
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from attnlint.analysis import operations as ops
+from attnlint.analysis.callers import Visit
 from attnlint.analysis.evidence import Reason
 from attnlint.analysis.facts import Facts
 from attnlint.analysis.graph import Instance, Value
@@ -14,7 +15,7 @@ from attnlint.analysis.manual.normalised_axis import (
 )
 from attnlint.analysis.manual.products import summing_axis
 from attnlint.analysis.masks.forms import is_batch
-from attnlint.analysis.sites import FileFacts, Visit
+from attnlint.analysis.sites import FileFacts
 from attnlint.checks.reporting import code_of, finding, fix_from, is_literal
 from attnlint.findings import Edit, Finding
 

@@ -4,13 +4,14 @@ from collections.abc import Iterator
 from functools import partial
 from typing import Literal
 
+from attnlint.analysis.callers import Visit
 from attnlint.analysis.graph import AttentionCall, Value
 from attnlint.analysis.layouts import agreed_flag
 from attnlint.analysis.manual.candidates import units_with_attention
 from attnlint.analysis.masks.cells import Mask
 from attnlint.analysis.nullness import present
 from attnlint.analysis.signatures import CALLS, LAYERS
-from attnlint.analysis.sites import FileFacts, Site, Visit, anchor, attention_softmaxes
+from attnlint.analysis.sites import FileFacts, Site, anchor, attention_softmaxes
 from attnlint.analysis.weights import weights_use
 from attnlint.checks.layouts import input_layout
 from attnlint.checks.mask_access import mask_in, mask_of, settles

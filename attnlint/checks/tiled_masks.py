@@ -7,6 +7,7 @@ from itertools import islice
 import libcst as cst
 
 from attnlint.analysis import operations as ops
+from attnlint.analysis.callers import Visit
 from attnlint.analysis.conditions import integer
 from attnlint.analysis.evidence import Reason
 from attnlint.analysis.facts import Facts
@@ -16,7 +17,7 @@ from attnlint.analysis.masks.tiling import head_major_tiling, interleaved_heads,
 from attnlint.analysis.nullness import present
 from attnlint.analysis.settings import head_counts
 from attnlint.analysis.signatures import CALLS, SDPA, Attends
-from attnlint.analysis.sites import FileFacts, Visit
+from attnlint.analysis.sites import FileFacts
 from attnlint.checks.mask_shapes import batch_and_keys
 from attnlint.checks.mask_slots import visits_with_mask
 from attnlint.checks.reporting import code_of, finding, fix_from

@@ -5,13 +5,14 @@ from collections.abc import Iterator
 import libcst as cst
 
 from attnlint.analysis import operations as ops
+from attnlint.analysis.callers import Visit
 from attnlint.analysis.conditions import constant
 from attnlint.analysis.evidence import Reason
 from attnlint.analysis.graph import AttentionCall, Input
 from attnlint.analysis.nullness import present
 from attnlint.analysis.sequences import ancestors
 from attnlint.analysis.signatures import CALLS, TRANSFORMER, Attends
-from attnlint.analysis.sites import FileFacts, Visit
+from attnlint.analysis.sites import FileFacts
 from attnlint.checks.keys import key_axis
 from attnlint.checks.reporting import argument_name, code_of, finding, fix_from, is_literal
 from attnlint.findings import Edit, Finding

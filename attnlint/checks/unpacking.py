@@ -6,12 +6,13 @@ from collections.abc import Iterator, Sequence
 import libcst as cst
 
 from attnlint.analysis import operations as ops
+from attnlint.analysis.callers import Visit
 from attnlint.analysis.conditions import integer
 from attnlint.analysis.evidence import Reason
 from attnlint.analysis.graph import AttentionCall, Value
 from attnlint.analysis.layouts import agreed_flag
 from attnlint.analysis.signatures import RETURNS_PAIR, SDPA
-from attnlint.analysis.sites import FileFacts, Visit
+from attnlint.analysis.sites import FileFacts
 from attnlint.analysis.uses import downstream, halves
 from attnlint.checks.reporting import callee_name, code_of, finding, fix_from
 from attnlint.findings import Edit, Finding

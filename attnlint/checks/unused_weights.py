@@ -6,11 +6,12 @@ from collections.abc import Iterator, Sequence
 import libcst as cst
 
 from attnlint.analysis.analyzer import top_of
+from attnlint.analysis.callers import Visit
 from attnlint.analysis.conditions import truth
 from attnlint.analysis.evidence import Reason
 from attnlint.analysis.graph import AttentionCall, Function, Operation
 from attnlint.analysis.nullness import present
-from attnlint.analysis.sites import FileFacts, Site, Visit, anchor
+from attnlint.analysis.sites import FileFacts, Site, anchor
 from attnlint.analysis.uses import other_callees
 from attnlint.analysis.weights import Condition, weights_use
 from attnlint.checks.hazards import hazards_of

@@ -44,6 +44,13 @@ BALLAST = "\n".join(f"        self.setting_with_a_long_name_{n} = {n}" for n in 
 KEEPS = "mask: True at the real tokens."
 
 
+def codes_in(folder, code):
+    path = folder / "model.py"
+    path.write_text(code)
+    result = CliRunner().invoke(main, ["--no-cache", "--output-format", "json", str(path)])
+    return [found["code"] for found in json.loads(result.output)]
+
+
 @pytest.mark.parametrize(
     ("name", "doc", "mask", "ballast", "is_reported"),
     [
@@ -56,7 +63,43 @@ KEEPS = "mask: True at the real tokens."
     ],
 )
 def test_far_caller(tmp_path, name, doc, mask, ballast, is_reported):
-    path = tmp_path / "model.py"
-    path.write_text(MODEL.format(name=name, doc=doc, mask=mask, ballast=ballast))
-    result = CliRunner().invoke(main, ["--no-cache", "--output-format", "json", str(path)])
-    assert [found["code"] for found in json.loads(result.output)] == ["ATN301"] * is_reported
+    code = MODEL.format(name=name, doc=doc, mask=mask, ballast=ballast)
+    assert codes_in(tmp_path, code) == ["ATN301"] * is_reported
+
+
+JOINED = """
+import torch
+import torch.nn.functional as F
+from torch import nn
+
+
+class Attention(nn.Module):
+    def forward(self, x, mask):
+        batch, tokens, _ = x.shape
+        q = x.view(batch, tokens, 4, 8).transpose(1, 2)
+        return F.scaled_dot_product_attention(q, q, q, attn_mask=mask)
+
+
+class Block(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.inner = Attention()
+
+    def forward(self, x, mask):
+        return self.inner(x, mask & mask.transpose(-1, -2))
+
+
+class Model(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.block = Block()
+{ballast}
+
+    def forward(self, x):
+        batch, tokens, _ = x.shape
+        return self.block(x, mask=torch.ones(batch, tokens, 1, dtype=torch.bool))
+"""
+
+
+def test_a_large_caller_is_run_for_the_parts_of_a_joined_mask(tmp_path):
+    assert codes_in(tmp_path, JOINED.format(ballast=BALLAST)) == ["ATN305"]
