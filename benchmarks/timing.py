@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 _SECONDS_OF_REPEATS = 6
+_FEWEST_REPEATS = 3
 _MOST_REPEATS = 20
 _MAXRSS_UNIT = 1 if sys.platform == "darwin" else 1024
 
@@ -40,10 +41,10 @@ def once(command: Sequence[object], cwd: Path) -> Timing:
 def best(
     command: Sequence[object], cwd: Path, before_each: Callable[[], object] = lambda: None
 ) -> Timing:
-    """The fastest of as many runs as start within a few seconds."""
+    """The fastest of a few runs, or of as many as start within a few seconds."""
     timings: list[Timing] = []
     deadline = time.monotonic() + _SECONDS_OF_REPEATS
-    while len(timings) < _MOST_REPEATS and time.monotonic() < deadline:
+    while len(timings) < (_MOST_REPEATS if time.monotonic() < deadline else _FEWEST_REPEATS):
         before_each()
         timings.append(once(command, cwd))
     return min(timings)
