@@ -24,3 +24,9 @@ def test_libcst_has_its_classes_back_after_an_error():
     with pytest.raises(cst.ParserSyntaxError):
         parse("f(a,, b)\n")
     assert isinstance(cst.Comma, type)
+
+
+@pytest.mark.parametrize("text", ["try: a\nexcept: b\nexcept E: c\n", "b'a' 'b'\n", "f(a=1, b)\n"])
+def test_invalid_code_is_still_refused(text):
+    with pytest.raises((cst.ParserSyntaxError, cst.CSTValidationError)):
+        parse(text)
