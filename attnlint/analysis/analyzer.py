@@ -9,8 +9,8 @@ from typing import NamedTuple
 from attnlint.analysis.facts import Facts
 from attnlint.analysis.interpreter.starts import interpret, meanings
 from attnlint.analysis.vocabulary import (
+    acting_code,
     attends_by_itself,
-    calling_code,
     calls_attention,
     own_attributes,
 )
@@ -54,7 +54,7 @@ def _borrowed_names(code: str) -> set[str]:
     return {*_ATTRIBUTE.findall(code), *re.findall(r"\w+", imported)}
 
 
-def _aliases(source: Source, name: str) -> list[str]:
+def _other_names(source: Source, name: str) -> list[str]:
     if not source.holds(name, then=RENAMED):
         return []
     return [alias[1] for rest in source.text.split(name)[1:] if (alias := _ALIAS.match(rest))]
@@ -90,7 +90,8 @@ class Analyzer:
         run = partial(interpret, self.project, *key)
         # A builder's run serves every file that it hands attention to; only the facts are new.
         if start.kind == "function" and not through and not start.scan(attends_by_itself):
-            return remember(("facts", *key), lambda: Facts(remember(key, run)), lambda _: None)
+            kept_run = partial(remember, ("run", *key), run)
+            return remember(("facts", *key), lambda: Facts(kept_run()), Facts.forget)
         return remember(("facts", *key), lambda: Facts(run()), Facts.release)
 
     def facts_covering(
@@ -107,11 +108,9 @@ class Analyzer:
         return self.facts(top, unit, through)
 
     def calling_units(self, target: Definition) -> list[Definition]:
-        """The `users` that may do more than test for a class or annotate with it, models first."""
+        """The `users` that may do more than test for a class, models first."""
         name = target.name or ""
-        units = (
-            u for u in self.users(target) if name not in u.code or name in u.scan(calling_code)
-        )
+        units = (u for u in self.users(target) if name not in u.code or name in u.scan(acting_code))
         return sorted(units, key=lambda unit: top_of(unit).kind != "class")
 
     def users(self, target: Definition) -> Sequence[Definition]:
@@ -153,7 +152,7 @@ class Analyzer:
         return self.project.remember(("borrowings", name), find)
 
     def _uses(self, outline: Outline, name: str) -> Iterator[_Use]:
-        for word in (name, *_aliases(outline.source, name)):
+        for word in (name, *_other_names(outline.source, name)):
             units = [u for u in outline.units_mentioning(word) if not _NO_USE.match(u.code)]
             if not units:
                 continue

@@ -73,8 +73,8 @@ class CallerSearch(Generic[_V]):
         start = callee.run.start
         units = self._analyzer.calling_units(start)
         telling = [unit for unit in units if self._may_tell(unit)][:MOST_CALLERS]
-        seen = (unit for unit in telling if not self._is_overlooked(unit, visit, callee, hops))
-        runs = dict.fromkeys(self._run(unit, callee, visit.value, hops) for unit in seen)
+        in_sight = (unit for unit in telling if not self._is_overlooked(unit, visit, callee, hops))
+        runs = dict.fromkeys(self._run(unit, callee, visit.value, hops) for unit in in_sight)
         complete = len(telling) == len(units) and None not in runs
         found: list[Visit[_V]] = []
         for facts in filter(None, runs):
@@ -94,8 +94,8 @@ class CallerSearch(Generic[_V]):
     def _is_overlooked(
         self, caller: Definition, visit: Visit[_V], callee: Facts, hops: int
     ) -> bool:
-        """A glance takes a far and large caller not to exist, so that it errs towards suspicion."""
-        if hops == 1 or not self._analyzer.at_a_glance or _key(caller, callee) in self._tried:
+        """A glance takes a far and large caller not to exist, so that conventions still count."""
+        if hops == 1 or not self._analyzer.at_a_glance or (caller, _through(callee)) in self._tried:
             return False
         if any(operand.op in _JOINS_MASKS for operand in visit.value.inputs()):
             return False  # broadcasting is where masks go wrong, and the parts are a call away
@@ -104,7 +104,8 @@ class CallerSearch(Generic[_V]):
 
     def _run(self, caller: Definition, callee: Facts, value: Value, hops: int) -> Facts | None:
         """None if the budget does not allow it, or it cannot be parsed."""
-        key = _, through = _key(caller, callee)
+        through = _through(callee)
+        key = caller, through
         if key not in self._tried:
             self._tried[key] = None
             # A caller's run repeats that of the callee, and adds its own code.
@@ -120,8 +121,8 @@ class CallerSearch(Generic[_V]):
         return self._tried[key]
 
 
-def _key(caller: Definition, callee: Facts) -> tuple[Definition, frozenset[Definition]]:
-    return caller, callee.run.through | {callee.run.start}
+def _through(callee: Facts) -> frozenset[Definition]:
+    return callee.run.through | {callee.run.start}
 
 
 def _repeats(value: _V, facts: Facts) -> list[_V]:

@@ -28,6 +28,10 @@ class Facts:
 
     def release(self) -> None:
         self.run.release()
+        self.forget()
+
+    def forget(self) -> None:
+        """Free what was solved, and leave the run whole."""
         vars(self).clear()
 
     @cached_property

@@ -150,7 +150,6 @@ _SPELLINGS = re.compile(
 
 
 @cache
-@cache
 def canonical(name: str) -> str:
     """`torch.nn.modules.activation.ReLU` and its like become `torch.nn.ReLU`."""
     return _SPELLINGS.sub("torch.nn.", name)

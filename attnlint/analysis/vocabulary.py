@@ -11,7 +11,6 @@ MHA_NAME = re.compile(r"MultiheadAttention\b")
 FUNCTIONAL_NAME = re.compile(r"multi_head_attention_forward\b")
 LAYER_NAME = re.compile(r"Transformer(?<!\wTransformer)(?:(?:En|De)coder(?:Layer)?)?\b")
 _TYPE_TEST = re.compile(r"isinstance\s*\((?:[^()]|\([^()]*\))*\)")
-_ANNOTATION = re.compile(r":(?<=\w:) [\w.]+(?:\[[\w., ]*\])?(?: \| [\w.]+)*(?=[,)]| =)(?![^(){]*})")
 SDPA_NAME = re.compile(r"scaled_dot_product_attention\b")
 SOFTMAX_NAME = re.compile(r"oftmax\b")
 STAR_IMPORT = re.compile(r"from\s+(\.*)\s*([\w.]*)\s+import\s*\*")
@@ -26,11 +25,6 @@ def names_module(code: str) -> bool:
 def acting_code(code: str) -> str:
     """`code` without its tests of an object's type."""
     return _TYPE_TEST.sub("", code)
-
-
-def calling_code(code: str) -> str:
-    """`acting_code` without the annotations of parameters."""
-    return _ANNOTATION.sub("", acting_code(code))
 
 
 def builds_module(code: str) -> bool:

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 __all__ = ["Definition", "Outline", "check_limits"]
 
-_WORDS_APART = str.maketrans(dict.fromkeys(string.punctuation.replace("_", ""), " "))
+_MARKS_TO_SPACES = str.maketrans(dict.fromkeys(string.punctuation.replace("_", ""), " "))
 _STAR = re.compile(rb"[\s\\]*\*")
 _END = attrgetter("end")
 _Found = TypeVar("_Found")
@@ -173,7 +173,9 @@ class Definition:
 
     @cached_property
     def words(self) -> frozenset[str]:
-        return frozenset(filter(str.isidentifier, set(self.code.translate(_WORDS_APART).split())))
+        return frozenset(
+            filter(str.isidentifier, set(self.code.translate(_MARKS_TO_SPACES).split()))
+        )
 
     @property
     def header_end(self) -> int:

@@ -55,6 +55,7 @@ OPERATORS = {
     "Is": "is",
     "IsNot": "is",
 }
+_LOOK_UPS = frozenset({"get", "get_interface"})
 _KEYWORDS = {"None": None, "True": True, "False": False}
 
 
@@ -111,7 +112,7 @@ def _call(m: Machine, node: cst.Call) -> Value:
         receiver = _operand(m, callee.value)
         name, arguments = callee.attr.value, _arguments(m, node.args)
         result = call_method(m, receiver, name, arguments)
-        return _or_default(m, result, arguments) if name.startswith("get") else result
+        return _or_default(m, result, arguments) if name in _LOOK_UPS else result
     return m.call(evaluate(m, callee), _arguments(m, node.args))
 
 

@@ -62,14 +62,14 @@ def _is_main(m: Machine, value: Value, depth: int = 0) -> bool:
 def side_depth(m: Machine, function: Function, arguments: Arguments) -> int | None:
     """How far a call would be from the main line: 0 if it is on it, None if it is too far."""
     spent, frame = len(m.run.values), m.frame
-    if frame.depth > _DEEPEST_CALL or spent > (2 if m.is_caller else 8) * _VALUE_BUDGET:
+    if frame.depth > _DEEPEST_CALL or spent > (2 if m.is_auxiliary else 8) * _VALUE_BUDGET:
         m.run.truncated = True
         return None
     if function.syntax:
         return frame.side_depth
     given = [operand.value for operand in arguments.operands()]
     handed = any(_is_main(m, value) for value in given[bool(function.owner) :])
-    if m.is_caller and not handed and _is_repeated(m, function):
+    if m.is_auxiliary and not handed and _is_repeated(m, function):
         return None
     if leads_to_attention(m, function, arguments):
         top = function.definition.parent or function.definition

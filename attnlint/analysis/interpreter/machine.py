@@ -41,8 +41,8 @@ class Machine(ABC):
         self.run = run
         self.main = {run.start, *run.through}
         """The top-level definitions that are known to lead to attention."""
-        self.is_caller = bool(run.through) and run.trace is None
-        """The run of a caller only adds evidence, so it can afford to see less."""
+        self.is_auxiliary = bool(run.through) and run.trace is None
+        """A run made for the sake of other definitions only adds evidence, so it may see less."""
         self.frame = Frame(run.start)
         self.guard = Guard()
         self.node: cst.CSTNode = cst.Ellipsis()

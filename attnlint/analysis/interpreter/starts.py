@@ -130,8 +130,8 @@ def _touching_attention(
 ) -> list[Definition]:
     words = {name for name, value in instance.attributes.items() if _holds_attention(m, value)}
     # Other attention in a caller, or a softmax over classes, has a run of its own.
-    attends = names_module if m.is_caller else calls_attention
-    if m.is_caller:
+    attends = names_module if m.is_auxiliary else calls_attention
+    if m.is_auxiliary:
         methods = [
             d
             for d in methods
