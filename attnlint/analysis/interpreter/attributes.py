@@ -2,6 +2,9 @@
 
 import math
 import re
+from functools import partial
+
+import libcst as cst
 
 from attnlint.analysis.conditions import is_none
 from attnlint.analysis.graph import (
@@ -43,12 +46,15 @@ _PATCHED = re.compile(r"\.(\w+)\s*=(?!=)")
 _TRANSPOSES = {"T": ("t",), "mT": ("transpose", -2, -1)}
 
 
-def attribute(m: Machine, receiver: Operand, name: str) -> Value:
-    value, node = receiver.value, receiver.node
-    if type(value) is Choice and value.structured:
-        return m.for_options(value, lambda option: attribute(m, Operand(option, node), name))
-    known = (_known_attribute if value.structured else annotated_mask)(m, value, name)
-    return m.current(known or _opaque(m, receiver, name))
+def attribute(m: Machine, value: Value, name: str, node: cst.BaseExpression | None = None) -> Value:
+    """`node` is the expression before the dot."""
+    if not value.structured:
+        known = annotated_mask(m, value, name)
+    elif type(value) is Choice:
+        return m.for_options(value, partial(attribute, m, name=name, node=node))
+    else:
+        known = _known_attribute(m, value, name)
+    return m.current(known or _opaque(m, Operand(value, node), name))
 
 
 def annotated_mask(m: Machine, value: Value, name: str) -> Value | None:
@@ -91,7 +97,7 @@ def _known_attribute(m: Machine, value: Value, name: str) -> Value | None:
             return None
         if name == "__name__":
             return m.const(value.name.rpartition(".")[2])
-        return m.once(dotted, lambda: External(dotted))
+        return m.external(dotted)
     if isinstance(value, ProjectModule):
         return module_attribute(m, value, name)
     if isinstance(value, Class):
@@ -168,7 +174,7 @@ def _set_elsewhere(
     running = any(frame.definition is setter for frame in m.frame.stack())
     builds = setter.parent in m.main and _BUILDS_MODULES.search(setter.code)
     if (found is None or is_none(found)) and not running and (builds or names_module(setter.code)):
-        m.start(attribute(m, Operand(instance), setter.name or ""))
+        m.start(attribute(m, instance, setter.name or ""))
     elif found is not None:
         instance.attributes[name] = m.one_of([found, m.unknown()])
     return instance.attributes.get(name)

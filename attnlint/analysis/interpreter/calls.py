@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import replace
+from functools import partial
 
 import libcst as cst
 
@@ -56,7 +57,7 @@ _ATTENTION_TYPE = re.compile(r"\b(?:MultiheadAttention|Transformer(?:(?:En|De)co
 def call(m: Machine, callee: Value, arguments: Arguments, starting: bool = False) -> Value:
     """With `starting`, parameters that are not given become `Input`s."""
     if type(callee) is Choice and callee.structured:
-        return m.for_options(callee, lambda option: call(m, option, arguments, starting))
+        return m.for_options(callee, partial(call, m, arguments=arguments, starting=starting))
     if m.run.trace is not None and not starting:
         m.sight(m.node, callee, arguments)
     if type(callee) is External:
@@ -82,16 +83,20 @@ def call(m: Machine, callee: Value, arguments: Arguments, starting: bool = False
     return m.unfollowed(callee, arguments)
 
 
-def call_method(m: Machine, receiver: Operand, name: str, arguments: Arguments) -> Value:
-    value, node = receiver.value, receiver.node
+def call_method(
+    m: Machine, value: Value, node: cst.BaseExpression, name: str, arguments: Arguments
+) -> Value:
+    """`node` is the expression before the dot."""
     if type(value) is Choice and value.structured:
-        return m.for_options(value, lambda o: call_method(m, Operand(o, node), name, arguments))
+        return m.for_options(
+            value, partial(call_method, m, node=node, name=name, arguments=arguments)
+        )
     if name == "register_forward_hook" and (hook := arguments.get(0, "hook")):
         output = m.unknown()
         call(m, hook, Arguments.of(value, m.unknown(), output))
         return m.operation("forward_hook", value, hook, output)
     if value.structured and not value.exposes:
-        found = attribute(m, receiver, name)
+        found = attribute(m, value, name, node)
         if found.op != "attr" or not isinstance(value, Weight):
             return call(m, found, arguments)
     elif (stored := m.memo.get((value, name))) and stored.structured:
@@ -101,7 +106,7 @@ def call_method(m: Machine, receiver: Operand, name: str, arguments: Arguments) 
     elif name == "update":  # of a batch or a config that comes from elsewhere
         for key, entry in table_from(m, arguments).entries.items():
             store(m, value, Operand(m.const(key)), Operand(entry))
-    return tensor_operation(m, name, arguments.after(receiver), None)
+    return tensor_operation(m, name, arguments.after(Operand(value, node)), None)
 
 
 def _call_provided(m: Machine, receiver: Value, name: str, arguments: Arguments) -> Value:
@@ -110,7 +115,7 @@ def _call_provided(m: Machine, receiver: Value, name: str, arguments: Arguments)
     if isinstance(receiver, Items | Table):
         return call_container_method(m, receiver, name, arguments)
     if isinstance(receiver, Weight) and not arguments.positional:
-        return attribute(m, Operand(receiver), "shape" if name == "size" else "ndim")
+        return attribute(m, receiver, "shape" if name == "size" else "ndim")
     text = constant(receiver, str) if name in _TEXT_METHODS else None
     if text is not None and (folded := fold(m, name, getattr(text, name), arguments)):
         return folded

@@ -10,7 +10,6 @@ from attnlint.analysis.graph import (
     Arguments,
     Choice,
     Deferred,
-    External,
     Frame,
     Function,
     Items,
@@ -93,7 +92,7 @@ def _name(m: Machine, node: cst.Name) -> Value:
     if found := global_value(m, definition.outline, name):
         return m.current(found)
     if name in BUILTINS:
-        return m.once(f"builtins.{name}", lambda: External(f"builtins.{name}"))
+        return m.external(f"builtins.{name}")
     value = m.once((definition.outline, name, "undefined"), m.unknown)
     m.name(value, name, node)
     return value
@@ -109,9 +108,9 @@ def _formatted(m: Machine, node: cst.FormattedString | cst.ConcatenatedString) -
 def _call(m: Machine, node: cst.Call) -> Value:
     callee = node.func
     if type(callee) is cst.Attribute:
-        receiver = _operand(m, callee.value)
+        receiver = evaluate(m, callee.value)
         name, arguments = callee.attr.value, _arguments(m, node.args)
-        result = call_method(m, receiver, name, arguments)
+        result = call_method(m, receiver, callee.value, name, arguments)
         return _or_default(m, result, arguments) if name in _LOOK_UPS else result
     return m.call(evaluate(m, callee), _arguments(m, node.args))
 
@@ -303,7 +302,9 @@ def _clauses(m: Machine, clause: cst.CompFor, produce: Callable[[], None]) -> bo
 
 def closure(m: Machine, name: str, node: cst.FunctionDef | cst.Lambda) -> Function:
     m.frame.skipped.append(node)  # it may run at any later time
-    return m.record(Function(name, m.frame.definition, node, m.frame))
+    function = m.record(Function(name, m.frame.definition, node, m.frame))
+    m.nested.append(function)
+    return function
 
 
 def _walrus(m: Machine, node: cst.NamedExpr) -> Value:
@@ -324,7 +325,7 @@ def _yield(m: Machine, node: cst.Yield) -> Value:
 
 _EVALUATORS: dict[type, Callable[[Machine, Any], Value]] = {
     cst.Name: _name,
-    cst.Attribute: lambda m, node: attribute(m, _operand(m, node.value), node.attr.value),
+    cst.Attribute: lambda m, n: attribute(m, evaluate(m, n.value), n.attr.value, n.value),
     cst.Call: _call,
     cst.Subscript: _subscript,
     cst.Integer: lambda m, node: m.const(int(node.value, 0)),

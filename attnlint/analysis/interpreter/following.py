@@ -44,6 +44,8 @@ def leads_to_attention(m: Machine, callee: Function | Class, arguments: Argument
 
 def _is_main(m: Machine, value: Value, depth: int = 0) -> bool:
     """Whether a value is attention, or a class or an object that leads to it."""
+    if not value.structured:
+        return False
     if isinstance(value, Class):
         return value.definition in m.main or value.definition.scan(builds_module)
     if isinstance(value, External):
@@ -55,7 +57,7 @@ def _is_main(m: Machine, value: Value, depth: int = 0) -> bool:
     elif isinstance(value, Partial):
         inner = [value.function]
     else:
-        inner = value.inputs()[:4] if value.structured and value.op in ("items", "choice") else []
+        inner = value.inputs()[:4] if value.op in ("items", "choice") else []
     return depth < _DEEPEST_WRAPPER and any(_is_main(m, part, depth + 1) for part in inner)
 
 

@@ -260,7 +260,7 @@ def _getattr(m: Machine, arguments: Arguments) -> Value | None:
     if subject is None or name is None:
         return None
     if text := constant(name, str):
-        found = attribute(m, subject, text)
+        found = attribute(m, subject.value, text, subject.node)
         return m.one_of([found, default]) if default and found.op == "attr" else found
     if isinstance(subject.value, Instance) and (stored := subject.value.attributes.get("#any")):
         return stored
@@ -325,7 +325,7 @@ def _field(m: Machine, arguments: Arguments) -> Value | None:
 def _data_loader(m: Machine, arguments: Arguments) -> Value | None:
     dataset = arguments.get(0, "dataset")
     if isinstance(dataset, Instance):
-        dataset.attributes["__getitem__"] = attribute(m, Operand(dataset), "__getitem__")
+        dataset.attributes["__getitem__"] = attribute(m, dataset, "__getitem__")
     return None
 
 

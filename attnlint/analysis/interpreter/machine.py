@@ -14,8 +14,11 @@ from attnlint.analysis.graph import (
     AttentionCall,
     Binding,
     Choice,
+    Class,
     Const,
+    External,
     Frame,
+    Function,
     Guard,
     Items,
     Operand,
@@ -50,6 +53,8 @@ class Machine(ABC):
         self.memo: dict[Hashable, Value] = {}
         self.entries: Counter[tuple[cst.CSTNode, Definition]] = Counter()
         """How often each call has come to each function."""
+        self.nested: list[Function | Class] = []
+        """The functions and classes that were defined by code that ran."""
         self.script: Frame | None = None
         """The current top-level statement, when a whole script is run."""
 
@@ -89,6 +94,9 @@ class Machine(ABC):
 
     def const(self, value: Any) -> Const:
         return self.place(Const(value))
+
+    def external(self, name: str) -> Value:
+        return self.memo.get(name) or self.memo.setdefault(name, External(name))
 
     def operation(self, op: str, *values: Value) -> Operation:
         return self.record(Operation(op, Arguments(list(map(Operand, values)))))

@@ -115,7 +115,7 @@ def _module(m: Machine, importer: Path, name: str, level: int) -> Value:
             return ProjectModule(path)
         if level:
             return m.unknown()
-    return m.once(name, lambda: External(name))
+    return m.external(name)
 
 
 def _defined_in(m: Machine, module: ProjectModule, name: str) -> Value | None:
@@ -168,7 +168,6 @@ def _imported(m: Machine, importer: Path, node: cst.Import | cst.ImportFrom, nam
         return _module(m, importer, name, 0)
     module = _module(m, importer, dotted_name(node.module), len(node.relative))
     if isinstance(module, External):
-        dotted = canonical(f"{module.name}.{name}")
-        return m.once(dotted, lambda: External(dotted))
+        return m.external(canonical(f"{module.name}.{name}"))
     found = module_attribute(m, module, name) if isinstance(module, ProjectModule) else None
     return found or m.unknown()

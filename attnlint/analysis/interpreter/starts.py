@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 
 from attnlint.analysis.conditions import options
-from attnlint.analysis.graph import Arguments, Class, Frame, Function, Instance, Operand, Run, Value
+from attnlint.analysis.graph import Arguments, Class, Frame, Function, Instance, Run, Value
 from attnlint.analysis.interpreter import calls, classes, expressions, namespaces, statements
 from attnlint.analysis.interpreter.attributes import attribute
 from attnlint.analysis.interpreter.machine import Machine
@@ -122,7 +122,7 @@ def _run_class(m: Machine, cls: Class, focus: Definition | None) -> None:
     for method in wanted:
         if not _has_run(m, method):
             instance.called = True
-            m.start(attribute(m, Operand(instance), method.name or ""))
+            m.start(attribute(m, instance, method.name or ""))
 
 
 def _touching_attention(
@@ -175,7 +175,7 @@ def _run_leftovers(m: Machine) -> None:
             m.main.add(member)
             _run_class(m, Class(member.name or "", member), None)
     entered = {frame.function for frame in m.run.frames}
-    for value in [v for v in m.run.values if type(v) is Function or type(v) is Class]:
+    for value in m.nested[:]:
         home = value.definition.parent or value.definition
         in_script = start.kind == home.kind == "statement" and home.outline is start.outline
         if home is not start and not in_script:

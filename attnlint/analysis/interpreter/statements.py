@@ -167,6 +167,7 @@ def _function(m: Machine, node: cst.FunctionDef) -> bool:
 def _class(m: Machine, node: cst.ClassDef) -> bool:
     outer = m.frame
     cls = m.record(Class(node.name.value, outer.definition, nested=True))
+    m.nested.append(cls)
     cls.bases = [m.evaluate(base.value) for base in node.bases]
     m.frame = Frame(outer.definition, enclosing=outer, caller=outer, depth=outer.depth)
     execute(m, node.body)
