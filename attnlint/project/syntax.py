@@ -92,7 +92,9 @@ class Fragment:
     ) -> None:
         """`code` is the blanked text at `start`. `indent` is given for a member of a class."""
         self._source, self._start, self._end = source, start, start + len(code)
-        self._prefix = "" if indent is None else _CLASS_AROUND_MEMBER + indent
+        # The body of a plain `def` may be indented by any amount.
+        is_wrapped = indent is not None and not code.startswith("def ")
+        self._prefix = f"{_CLASS_AROUND_MEMBER}{indent}" if is_wrapped else ""
         self._suffix = _STAND_IN_BODY + "\n" if header_only else "\n"
         self._repairs: list[tuple[int, int, str]] = []
         if cause := broken_limit(code):
@@ -101,7 +103,7 @@ class Fragment:
             raise self._error(f"has bytes that are not valid {source.encoding}", byte.start())
         self._module = with_deep_stack(self._parse, code)
         block: cst.Module | cst.BaseSuite = self._module
-        if indent is not None and len(block.body) == 1:
+        if is_wrapped and len(block.body) == 1:
             block = self._module.body[0].body  # type: ignore[assignment]
         if len(block.body) != 1:
             raise self._error("syntax error: inconsistent indentation", start)
