@@ -16,7 +16,7 @@ from attnlint.project.outline import Definition
 _V = TypeVar("_V", bound=Value)
 _MOST_HOPS = 4
 VALUES_PER_QUESTION = 3000
-_VALUES_AT_A_GLANCE = 1200
+_VALUES_AT_A_GLANCE = 1000
 _CHARACTERS_PER_VALUE = 9
 _JOINS_MASKS = frozenset({"and", "or", "logical_and", "logical_or"})
 

@@ -22,7 +22,7 @@ from attnlint.project.outline import Definition
 
 _TRANSFORMER_DEFAULTS = (512, 8)
 _LONGEST_CALLER = 2000
-_BUDGET = 400
+_BUDGET = 250
 """This fault raises at once, so it is worth only a short search."""
 
 

@@ -83,19 +83,22 @@ def side_depth(m: Machine, function: Function, arguments: Arguments) -> int | No
         return frame.side_depth
     near = frame.side_depth < _DEEPEST_SIDE_CALL and (handed or spent < _VALUE_BUDGET)
     definition = function.definition
-    if handed:
-        longest = 3 * _LONGEST_SIDE_CALL
-    else:
-        topic = _ABOUT_MASKS if _layouts_do_not_matter(m) else _ABOUT_TENSORS
-        longest = _LONGEST_SIDE_CALL if definition.scan(topic.search) else _LONGEST_GLUE
+    longest = 3 * _LONGEST_SIDE_CALL if handed else _longest_followed(m, definition)
     return frame.side_depth + 1 if near and definition.scan(length) <= longest else None
 
 
-def _layouts_do_not_matter(m: Machine) -> bool:
-    """In a large model without torch's attention modules, only masks are traced from afar."""
-    if len(m.run.values) < _SMALL_RUN or m.frame.constructing or m.run.trace is not None:
-        return False
-    return not any(instance.kind in ATTENTION_MODULES for instance in m.run.instances)
+def _longest_followed(m: Machine, helper: Definition) -> int:
+    """Without torch's attention modules no layout is in question, and only masks are traced far."""
+    if helper.scan(_ABOUT_MASKS.search):
+        return _LONGEST_SIDE_CALL
+    if not helper.scan(_ABOUT_TENSORS.search):
+        return _LONGEST_GLUE
+    if m.run.trace is not None or any(i.kind in ATTENTION_MODULES for i in m.run.instances):
+        return _LONGEST_SIDE_CALL
+    if len(m.run.values) >= _SMALL_RUN and not m.frame.constructing:
+        return _LONGEST_GLUE
+    may_build_later = m.script or any(top.scan(builds_module) for top in m.main)
+    return _LONGEST_SIDE_CALL if may_build_later else _LONGEST_SIDE_CALL // 2
 
 
 def _is_repeated(m: Machine, function: Function) -> bool:
