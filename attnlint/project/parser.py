@@ -6,18 +6,20 @@ most constructors check their node only for the mistakes of trees built by hand.
 LibCST build its nodes in another way, it still gives the same trees.
 """
 
-from functools import lru_cache
+from dataclasses import fields
+from functools import cache, lru_cache
+from typing import TypeVar
 
 import libcst as cst
 
-_LAYOUT = (
+_Node = TypeVar("_Node", bound=cst.CSTNode)
+_LAYOUT = {
     *(cst.SimpleWhitespace, cst.TrailingWhitespace, cst.Newline, cst.EmptyLine),
     *(cst.Dot, cst.Comma, cst.Colon, cst.AssignEqual),
     *(cst.LeftParen, cst.RightParen, cst.LeftSquareBracket, cst.RightSquareBracket),
-)
+}
 _CLASSES = {kind.__name__: kind for kind in _LAYOUT}
 _SHARING = {name: lru_cache(maxsize=256)(kind) for name, kind in _CLASSES.items()}
-
 _FIND_SYNTAX_ERRORS = (cst.Try, cst.ConcatenatedString)  # a bare `except` first; `b"" ""`
 
 # Once and for all, since changing a class makes Python forget how to run its users quickly.
@@ -27,6 +29,15 @@ cst.CSTNode.__post_init__ = lambda self: None  # type: ignore[method-assign]
 
 
 def parse(text: str) -> cst.Module:
+    """A tree of its own, as nodes stand for places. Models share helpers, and a copy is quicker."""
+    hits = parse_shared.cache_info().hits
+    module = parse_shared(text)
+    return _copy(module) if parse_shared.cache_info().hits > hits else module
+
+
+@lru_cache(maxsize=2048)
+def parse_shared(text: str) -> cst.Module:
+    """The same tree for the same text, which will do where nothing asks for a node's place."""
     vars(cst).update(_SHARING)  # the parser looks each class up in the package
     try:
         return cst.parse_module(text)
@@ -34,7 +45,18 @@ def parse(text: str) -> cst.Module:
         vars(cst).update(_CLASSES)
 
 
-@lru_cache(maxsize=1024)
-def parse_import(text: str) -> cst.Module:
-    """Files repeat their imports. Other code needs nodes of its own, as they stand for places."""
-    return parse(text)
+def _copy(node: _Node) -> _Node:
+    fresh = object.__new__(type(node))
+    for name in _field_names(type(node)):
+        part = getattr(node, name)
+        if type(part) is tuple:
+            part = tuple(map(_copy, part))
+        elif type(part) not in _LAYOUT and hasattr(part, "__dataclass_fields__"):
+            part = _copy(part)
+        object.__setattr__(fresh, name, part)
+    return fresh
+
+
+@cache
+def _field_names(kind: type) -> list[str]:
+    return [field.name for field in fields(kind)]

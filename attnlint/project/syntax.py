@@ -142,11 +142,11 @@ class Fragment:
         return min(self._start + max(offset, 0), self._end)
 
     def _parse(self, code: str) -> cst.Module:
-        from attnlint.project.parser import parse, parse_import
+        from attnlint.project.parser import parse, parse_shared
 
         original = self._text()
         try:
-            return parse_import(original) if _IMPORT.fullmatch(code) else parse(original)
+            return parse_shared(original) if _IMPORT.fullmatch(code) else parse(original)
         except Exception as error:  # LibCST also fails with TypeError and its own logic errors
             failure = error
         from attnlint.project.parser_gaps import explain, repairs

@@ -4,6 +4,7 @@ import libcst as cst
 import pytest
 
 from attnlint.project.parser import parse
+from attnlint.project.syntax import walk
 
 EXAMPLES = sorted(Path(__file__).parents[2].glob("examples/**/*.py"))
 
@@ -30,3 +31,10 @@ def test_libcst_has_its_classes_back_after_an_error():
 def test_invalid_code_is_still_refused(text):
     with pytest.raises((cst.ParserSyntaxError, cst.CSTValidationError)):
         parse(text)
+
+
+def test_the_same_text_gives_an_equal_tree_of_other_nodes():
+    text = EXAMPLES[0].read_text(encoding="utf-8")
+    first, second = parse(text), parse(text)
+    assert first.deep_equals(second)
+    assert set(walk(first)).isdisjoint(walk(second))
