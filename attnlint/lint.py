@@ -40,13 +40,11 @@ def list_sites(
 def lint_file(
     project: Project, path: Path, rules: frozenset[Rule]
 ) -> tuple[list[Finding], list[FileError]]:
-    from attnlint.checks.registry import CHECKS
+    from attnlint.checks.registry import checks_for
 
     glance, file = _facts(project, path, at_a_glance=True), _facts(project, path)
-    names = {rule.name for rule in rules}
-    checks = (check for check, reported in CHECKS.items() if not names.isdisjoint(reported))
     # Far callers are dear and seldom show a fault, but they may clear a suspect or forbid its fix.
-    suspicious = [check for check in checks if any(check(glance))]
+    suspicious = [check for check in checks_for(rules) if any(check(glance))]
     findings = [found for check in suspicious for found in check(file) if found.rule in rules]
     return findings, [*glance.errors, *file.errors]
 

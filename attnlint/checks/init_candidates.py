@@ -14,9 +14,10 @@ from attnlint.project.outline import Definition
 _SCHEME_WORDS = ("normal", "uniform", "orthogonal", "scaling_", "_init", "reset_parameters", "rand")
 _REDRAW = r"(?<!xavier_)(?:normal|uniform|orthogonal|scaling)_?\s*\("
 _FROM_NOISE = r"\.(?:data *=|[\w.]*copy_\()[^\n]*\brand"
+_NAMES_INITIALISER = r"init|scheme|draw|reset|method|func|fn\b|getattr"
 _SOME_INITIALISER = (
     r"(?![\w.]*(?:xavier|zeros_|ones_|constant_))"
-    r"(?i:(?=[^\n(]*(?:init|scheme|draw|reset|method|func|fn\b|getattr)))"
+    rf"(?i:(?=[^\n(]*(?:{_NAMES_INITIALISER})))"
     r"[\w.]+(?:[\[(][^\n]*[\])])?"
 )
 _OVERWRITING_LOOP = re.compile(
@@ -28,6 +29,8 @@ _OVERWRITING_LOOP = re.compile(
     re.DOTALL,
 )
 _PARAMETER_LOOP = re.compile(r"parameters(?<!reset_parameters)\s*\([^:]*:")
+_NEXT_DEFINITION = re.compile(r"\n(?: {4})?(?:def|class) |\Z")
+_MAY_DRAW = re.compile(rf"normal|uniform|orthogonal|scaling|rand|{_NAMES_INITIALISER}")
 # GPT-2's way to scale its residual projections: one branch, for a name that MHA's weight lacks.
 _LOOP_FOR_OTHER_PROJECTION = re.compile(
     r"""parameters\(\):\n( +)if (?!.*\b(?:or|not)\b|.*!=).*["'](?:c|out)_proj.*:\n"""
@@ -57,10 +60,17 @@ def parameter_loops(file: FileFacts) -> list[Definition]:
     if not (source.holds("parameters") and _names_a_scheme(file)):
         return []
     text = source.text
-    loops = len(_PARAMETER_LOOP.findall(text))
-    if not loops or loops == len(_LOOP_FOR_OTHER_PROJECTION.findall(text)):
+    if not any(_may_redraw(text, loop.start()) for loop in _PARAMETER_LOOP.finditer(text)):
         return []
     return _units(file, ("parameters", "named_parameters"), _OVERWRITING_LOOP)
+
+
+def _may_redraw(text: str, start: int) -> bool:
+    """Judged by the rest of the function, before the file is cut up. Most loops only freeze."""
+    rest = text[start : next(_NEXT_DEFINITION.finditer(text, start)).start()]
+    return not _LOOP_FOR_OTHER_PROJECTION.match(text, start) and bool(
+        _MAY_DRAW.search(rest.lower())
+    )
 
 
 def linear_inits(file: FileFacts) -> list[Definition]:

@@ -1,8 +1,10 @@
 """Every check, with the rules that it can report."""
 
 from collections.abc import Callable, Iterable
+from functools import cache
 
 from attnlint.analysis.sites import FileFacts
+from attnlint.catalog import Rule
 from attnlint.checks import (
     bad_calls,
     causal_hints,
@@ -31,7 +33,9 @@ from attnlint.checks.softmax_dim import wrong_softmax_dim
 from attnlint.checks.unused_weights import unused_weights
 from attnlint.findings import Finding
 
-CHECKS: dict[Callable[[FileFacts], Iterable[Finding]], tuple[str, ...]] = {
+Check = Callable[[FileFacts], Iterable[Finding]]
+
+CHECKS: dict[Check, tuple[str, ...]] = {
     pairs.tuple_as_tensor: ("tuple-as-tensor",),
     unpacking.bad_unpack: ("bad-unpack",),
     pairs.weights_are_none: ("weights-are-none",),
@@ -62,3 +66,9 @@ CHECKS: dict[Callable[[FileFacts], Iterable[Finding]], tuple[str, ...]] = {
     ineffective_mask: ("ineffective-mask",),
     sdpa_dropout_in_eval: ("sdpa-dropout-in-eval",),
 }
+
+
+@cache
+def checks_for(rules: frozenset[Rule]) -> list[Check]:
+    names = {rule.name for rule in rules}
+    return [check for check, reported in CHECKS.items() if not names.isdisjoint(reported)]
