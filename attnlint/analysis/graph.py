@@ -59,9 +59,7 @@ class Arguments:
         return None
 
     def get(self, index: int | None, *names: str) -> Value | None:
-        if index is not None and index < len(self.positional):
-            return self.positional[index].value
-        operand = self.operand(None, *names) if self.keywords else None
+        operand = self.operand(index, *names)
         return operand.value if operand else None
 
     def after(self, first: Operand) -> Arguments:

@@ -24,6 +24,7 @@ from attnlint.findings import Finding, Fix
 from attnlint.project.outline import Definition
 
 _Visit = Visit[Value] | Visit[AttentionCall]
+_MASK_HINTS = ("mask", "causal")
 _MASK_NAME = re.compile(
     r"(?!_)(?:\w+_)?(?:att|attn|attention|pad|padding|src|tgt|memory|causal|key)_?masks?|mask"
 )
@@ -44,7 +45,7 @@ class _Dropped(NamedTuple):
 
 
 def dropped_mask(file: FileFacts) -> Iterator[Finding]:
-    if not any(map(file.outline.source.holds, ("mask", "causal"))):
+    if not any(map(file.outline.source.holds, _MASK_HINTS)):
         return
     by_place: dict[cst.CSTNode, list[tuple[list[_Visit], _Dropped]]] = {}
     calls = (*file.module_sites, *sdpa_sites_in(file, filter(_may_drop, sdpa_units(file))))
@@ -92,7 +93,7 @@ def _mask_names(lines: Iterable[str]) -> set[str]:
 
 
 def _hints_at_mask(text: str) -> bool:
-    return "mask" in text or "causal" in text
+    return any(hint in text for hint in _MASK_HINTS)
 
 
 def _stores_unread_mask(owner: Definition) -> bool:

@@ -101,7 +101,7 @@ def call_method(
             return call(m, found, arguments)
     elif (stored := m.memo.get((value, name))) and stored.structured:
         return call(m, stored, arguments)
-    elif type(value) is Input and (method := annotated_mask(m, value, name)):
+    elif method := annotated_mask(m, value, name):
         return call(m, method, arguments)
     elif name == "update":  # of a batch or a config that comes from elsewhere
         for key, entry in table_from(m, arguments).entries.items():
@@ -194,7 +194,7 @@ def _fill_fields(
 def _enter(m: Machine, function: Function, arguments: Arguments, starting: bool) -> Value:
     caller = m.frame
     receiver = arguments.get(0) if function.owner else None
-    recursive = _is_running(caller, function, receiver)
+    recursive = any(f.function is function and f.receiver is receiver for f in caller.stack())
     distance = 0 if starting else side_depth(m, function, arguments)
     syntax = None if recursive or distance is None else _syntax(m, function)
     if syntax is None or distance is None:
@@ -225,12 +225,6 @@ def _enter(m: Machine, function: Function, arguments: Arguments, starting: bool)
     frame.result = frame.result or (m.join(outcomes) if outcomes else m.unknown())
     m.frame, m.node = caller, node
     return frame.result
-
-
-def _is_running(frame: Frame | None, function: Function, receiver: Value | None) -> bool:
-    while frame and (frame.function is not function or frame.receiver is not receiver):
-        frame = frame.caller
-    return frame is not None
 
 
 def _syntax(m: Machine, function: Function) -> cst.FunctionDef | cst.Lambda | None:

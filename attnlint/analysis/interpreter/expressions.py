@@ -9,7 +9,6 @@ from attnlint.analysis.conditions import integer
 from attnlint.analysis.graph import (
     Arguments,
     Choice,
-    Deferred,
     Frame,
     Function,
     Items,
@@ -26,6 +25,7 @@ from attnlint.analysis.interpreter.namespaces import (
     BUILTINS,
     global_value,
     imported_by_class_header,
+    resolved,
 )
 from attnlint.analysis.interpreter.operators import apply_operator, negate, test_is_none
 
@@ -82,7 +82,7 @@ def _name(m: Machine, node: cst.Name) -> Value:
     frame: Frame | None = m.frame
     while frame:
         if found := frame.variables.get(name):
-            return m.current(found.resolve() if type(found) is Deferred else found)
+            return m.current(resolved(found))
         frame = frame.enclosing
     if name in _KEYWORDS:
         return m.const(_KEYWORDS[name])
@@ -127,7 +127,7 @@ def _arguments(m: Machine, nodes: Sequence[cst.Arg]) -> Arguments:
     keywords: dict[str, Operand] = {}
     more_positional = more_keywords = False
     for node in nodes:
-        operand = Operand(evaluate(m, node.value), node.value)
+        operand = _operand(m, node.value)
         if node.keyword:
             keywords[node.keyword.value] = operand
         elif node.star == "**":

@@ -83,8 +83,7 @@ class Machine(ABC):
         return value
 
     def record(self, value: _V) -> _V:
-        value.node, value.frame, value.guard = self.node, self.frame, self.guard
-        self.run.values.append(value)
+        self.run.values.append(self.place(value))
         for operand in value.inputs():
             if type(users := operand.users) is list:
                 users.append(value)
@@ -96,10 +95,10 @@ class Machine(ABC):
         return self.place(Const(value))
 
     def external(self, name: str) -> Value:
-        return self.memo.get(name) or self.memo.setdefault(name, External(name))
+        return self.once(name, lambda: External(name))
 
     def operation(self, op: str, *values: Value) -> Operation:
-        return self.record(Operation(op, Arguments(list(map(Operand, values)))))
+        return self.record(Operation(op, Arguments.of(*values)))
 
     def unknown(self, *sources: Value) -> Operation:
         return self.operation("unknown", *sources)

@@ -26,7 +26,7 @@ _FEW_STAR_IMPORTS = 100
 
 
 def resolved(value: Value) -> Value:
-    return value.resolve() if isinstance(value, Deferred) else value
+    return value.resolve() if type(value) is Deferred else value
 
 
 def defined(m: Machine, definition: Definition) -> Value:
