@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from attnlint.analysis import callers
 from attnlint.batch import analyst
 from attnlint.batch.cache import Cache
 from attnlint.catalog import RULES
@@ -64,9 +65,13 @@ def files(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def expected(files):
-    """Each file alone and unfiltered, with nothing carried over from another."""
+    """Each file alone, unfiltered and in full, with nothing carried over from another."""
     workspace = Workspace()
-    results = [with_deep_stack(lint_file, Projects(workspace).of(f), f, ALL_RULES) for f in files]
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(callers, "_VALUES_AT_A_GLANCE", sys.maxsize)
+        results = [
+            with_deep_stack(lint_file, Projects(workspace).of(f), f, ALL_RULES) for f in files
+        ]
     findings = [finding for found, _ in results for finding in found]
     assert "heir.py" in {finding.place.path.name for finding in findings}
     return findings, []
